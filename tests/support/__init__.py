@@ -1,0 +1,1 @@
+"""Real servers, faulty links and a real Redisson for the tests to stand on."""
