@@ -1,0 +1,93 @@
+"""A master with one replica, and what the Sentinel and Cluster set-ups share with it."""
+
+import contextlib
+
+from redis import RedisError
+
+from fastlock.testing._server import HOST, RedisServer
+from tests.support.relay import Relay
+from tests.support.waiting import wait_until
+
+# Diskless on both sides: a replica that saved the master's snapshot would reload it on restart.
+REPLICATION_OPTIONS = (
+    *("--repl-diskless-sync", "yes"),
+    *("--repl-diskless-sync-delay", "0"),
+    *("--repl-diskless-load", "swapdb"),
+    *("--repl-ping-replica-period", "1"),
+)
+
+
+def ask(server, *command):
+    """Run one command on a new connection and return the reply as the server gave it, as text."""
+    with server.redis(decode_responses=True, socket_timeout=10) as client:
+        client.response_callbacks.clear()
+        return client.execute_command(*command)
+
+
+def replica_acknowledges(master, key="replication-probe"):
+    """Whether a write reaches a replica. INFO calls a replica online before that is so."""
+    with master.redis() as client:
+        probe = client.pipeline(transaction=False).set(key, 1).delete(key)
+        return probe.execute_command("WAIT", 1, 100).execute()[-1] >= 1
+
+
+class Topology:
+    """Servers that start together, in `start` or `with`, and end together."""
+
+    def start(self):
+        with contextlib.ExitStack() as self._resources:
+            self._build()
+            self.wait_healthy()
+            resources = self._resources.pop_all()
+        self._resources = resources
+        return self
+
+    def wait_healthy(self, timeout=60):
+        wait_until(
+            self._healthy, timeout, what=f"a healthy {type(self).__name__}", ignore=RedisError
+        )
+
+    def close(self):
+        self._resources.close()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *exc_info):
+        self.close()
+
+    def _own(self, resource):
+        return self._resources.enter_context(resource)
+
+
+class Replicated(Topology):
+    """`master` and `replica`, which replicates through the relay `link`."""
+
+    def __init__(self, *options):
+        self._options = (*REPLICATION_OPTIONS, *options)
+
+    @property
+    def url(self):
+        return self.master.url
+
+    def cut_link(self):
+        """Stop replication unnoticed: the master goes on counting the replica as connected."""
+        self.link.silence()
+
+    def heal_link(self):
+        self.link.resume()
+        self.wait_healthy()
+
+    def promote_replica(self):
+        """Make the replica a master too. What a cut link held back never reaches it."""
+        ask(self.replica, "REPLICAOF", "NO", "ONE")
+
+    def _build(self):
+        self.master = self._own(RedisServer(*self._options))
+        self.link = self._own(Relay(self.master.port))
+        self.replica = self._own(
+            RedisServer(*self._options, "--replicaof", HOST, str(self.link.port))
+        )
+
+    def _healthy(self):
+        return replica_acknowledges(self.master)
