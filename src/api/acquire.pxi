@@ -1,0 +1,178 @@
+# Taking one lock: re-enter the owner's valid hold, or else ask the engine for a new grant.
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+
+from fastlock._errors import FastlockError, Interrupted, LockTimeout
+
+
+@cython.final
+cdef class Acquire(Call):
+    cdef NamedTarget target
+    cdef Terms terms
+    cdef BaseHold outer  # The hold being re-entered.
+    cdef Grant* won  # With a reference, between take_answer and the making of its Hold.
+    cdef int64_t renew_until_ns
+    cdef int64_t give_up_ns
+    cdef bint interrupted
+
+    cdef bint advance(self, Sleeper sleeper) except -1:
+        if self.request == NULL:
+            return self.start(sleeper)
+        if not self.collect():
+            if not self.interrupted:
+                return False
+            self.abandon()
+            raise self.interruption()
+        self.stop_watching()
+        if self.won != NULL:
+            self.value = self.new_hold()
+            return True
+        if self.outcome == BUSY or (self.outcome == GONE and self.target.kind == STRIPE):
+            return self.end_busy()
+        if self.outcome == DONE and clock_ns() >= max(self.give_up_ns, self.terms.deadline_ns):
+            self.outcome = UNAVAILABLE
+            self.problem = b"the lease ran out before the caller could run"
+        if self.outcome == DONE or self.outcome == GONE:  # What we won or re-entered is lost.
+            return self.start(sleeper)
+        raise self.failure(self.target.name)
+
+    cdef object interruption(self):
+        return Interrupted(f"the wait for lock {self.target.name!r} was interrupted")
+
+    cdef bint end_busy(self) except -1:
+        if self.terms.insists:
+            raise busy_error(self.target)
+        return True
+
+    cdef bint start(self, Sleeper sleeper) except -1:
+        cdef NamedTarget target = self.target
+        cdef Terms terms = self.terms
+        cdef Request* request
+        cdef Grant* grant
+        cdef bint refused
+        cdef uint64_t writer_number = 0
+        if terms.interrupt is not None and terms.interrupt.flag:
+            raise self.interruption()
+        self.session = target.client._session()
+        cdef Engine* engine = self.session.engine
+
+        self.outer = self.own_valid_hold(target.key) if target.kind != STRIPE else None
+        if self.outer is not None:
+            self.check_same_kind()
+        elif target.kind == READ:
+            writer = self.own_valid_hold((target.name, "write"))
+            writer_number = 0 if writer is None else (<BaseHold>writer).grant.number
+        elif is_write(target.kind):
+            if self.own_valid_hold((target.name, "read")) is not None:
+                raise FastlockError(
+                    f"the write lock of {target.name!r} would wait for ever for the caller's own "
+                    "read lock: release that first, or take the write lock first"
+                )
+        elif queues_locally(target.kind) and terms.deadline_ns <= terms.called_ns:
+            engine_lock(engine)
+            refused = refuse_locally(engine, target.encoded, target.group, terms.called_ns)
+            engine_unlock(engine)
+            if refused:
+                return self.end_busy()
+
+        if self.outer is not None:
+            request = self.stage(sleeper, RECOUNT, self.outer.grant, clock_ns())
+            request.reenters = True
+        else:
+            grant = grant_new(name_copy(target.encoded), target.kind, target.group)
+            grant.number = self.session.next_number()
+            request = self.stage(sleeper, ACQUIRE, grant, clock_ns())
+            request.deadline_ns = terms.deadline_ns
+            # The stripes of one try share their terms, whose address ties them together.
+            request.detail = <size_t><void*>terms if target.kind == STRIPE else target.token_ttl_ms
+            request.other_number = writer_number
+        request.lease_ms = max(terms.lease_ms or engine.lease_ms, terms.min_hold_ns // MS)
+        self.give_up_ns = self.give_up_ns or request.give_up_ns
+        if terms.interrupt is not None:
+            terms.interrupt.waiting.add(self)
+            self.interrupted = terms.interrupt.flag  # In case it was set since the check above.
+            if self.interrupted:
+                sleeper.ring()
+        return False
+
+    cdef BaseHold own_valid_hold(self, object key):
+        if not self.target.reentrant:
+            return None
+        cdef BaseHold hold = self.session.ledger.top(self.terms.owner, key)
+        while hold is not None and not hold.reentrant:
+            hold = hold.below
+        return hold if hold is not None and hold.left_ns() > 0 else None
+
+    cdef check_same_kind(self):
+        if is_fenced(self.target.kind) and not is_fenced(self.outer.grant.kind):
+            raise FastlockError(
+                f"lock {self.target.name!r} is held without a token, and re-entry cannot get one: "
+                "use fenced=True for the outer hold too"
+            )
+
+    cdef inline int64_t renewal_end_ns(self, Engine* engine) noexcept:
+        return 0 if self.terms.lease_ms else after(engine.now_ns, self.terms.max_hold_ns)
+
+    cdef void take_answer(self, Engine* engine) noexcept:
+        cdef Grant* grant = self.request.grant
+        if self.outcome != DONE:
+            return
+        if is_valid(engine, grant):
+            self.won = grant
+            self.renew_until_ns = self.renewal_end_ns(engine)
+            adopt(engine, grant, self.renew_until_ns)
+        else:
+            give_back(engine, grant, 0)
+
+    cdef keep_running(self):
+        """Have whatever it wins renewed, though nobody may look at the result for a while."""
+        if self.request != NULL:
+            self.sleeper.flush()
+            engine_lock(self.session.engine)
+            if self.request.verb == ACQUIRE:
+                self.request.grant.renew_until_ns = self.renewal_end_ns(self.session.engine)
+            engine_unlock(self.session.engine)
+            self.stop_watching()
+
+    cdef BaseHold new_hold(self):
+        cdef BaseHold hold = open_hold(self.target, self.session, self.terms)
+        hold.grant, self.won = self.won, NULL
+        hold.renew_until_ns = self.renew_until_ns
+        hold.reentrant = self.target.reentrant
+        if self.target.stripe is not None:
+            hold.get_extras().stripe = self.target.stripe
+        hold.link_level()
+        self.outer = None
+        return hold
+
+    cdef inline stop_watching(self):
+        if self.terms.interrupt is not None:
+            self.terms.interrupt.waiting.discard(self)
+
+    cpdef abandon(self):
+        Call.abandon(self)
+        self.stop_watching()
+        if self.value is not None:
+            (<BaseHold>self.value).discard()
+            self.value = None
+
+
+cdef object busy_error(Target target):
+    return LockTimeout(f"lock {target.name!r} was still busy when the wait ended")
+
+
+@cython.final
+cdef class Busy(Job):
+    """How a composite lock ends without a hold."""
+    cdef Target target
+    cdef Terms terms
+
+    def __cinit__(self, Target target not None, Terms terms not None):
+        self.target = target
+        self.terms = terms
+
+    cdef bint advance(self, Sleeper sleeper) except -1:
+        if self.terms.insists:
+            raise busy_error(self.target)
+        return True

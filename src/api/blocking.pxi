@@ -1,0 +1,111 @@
+# The drivers for threads and for gevent.
+
+cimport cython
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.stdint cimport int64_t
+
+import os
+import threading
+
+# A signal that lands on another thread does not end the main thread's sleep.
+cdef int64_t SIGNAL_CHECK_NS = 50 * MS
+# Waiting this long for the GIL means that some thread computes. Were the called threads then to
+# wake one by one, each would wait a whole switch interval.
+cdef int64_t SLOW_GIL_NS = MS // 2
+
+cdef enum:
+    REFUSALS_PER_YIELD = 256
+
+cdef unsigned long main_thread = threading.main_thread().ident
+cdef unsigned int prompt_calls = 0
+
+
+def _note_main_thread():
+    global main_thread
+    main_thread = PyThread_get_thread_ident()
+
+
+cdef sleep_on_thread(Sleeper sleeper):
+    cdef Hook staged
+    cdef bint must_wake_others
+    cdef int64_t woken_ns = 0
+    cdef bint on_main = <unsigned long>PyThread_get_thread_ident() == main_thread
+    list_move(&sleeper.staged, &staged)
+    with nogil:
+        submit_staged(&staged, True)
+        must_wake_others = bell_sleep(&sleeper.bell, SIGNAL_CHECK_NS if on_main else NEVER)
+        if must_wake_others:
+            woken_ns = clock_ns()
+    if must_wake_others:
+        wake_threads(clock_ns() - woken_ns > SLOW_GIL_NS)
+    PyErr_CheckSignals()
+
+
+@cython.final
+cdef class GreenletSleeper(LoopSleeper):
+    cdef object waiter
+
+    cdef sleep(self):
+        gevent = loaded_modules["gevent"]
+        hub = gevent.get_hub()
+        cdef tuple known = thread_storage().get(GreenletSleeper)
+        if known is None or not (<Post>known[0]).serves(hub):
+            known = thread_storage()[GreenletSleeper] = watch_from_hub(hub)
+        post, watcher = known
+        self.waiter = gevent.hub.Waiter()
+        try:
+            if self.lie_down(post):
+                watcher.ref = True
+                self.waiter.get()
+        finally:
+            self.get_up()
+            # With nobody asleep the watcher must not keep the hub running.
+            watcher.ref = len((<Post>post).sleepers) > 0
+
+    cdef resume(self):
+        self.waiter.switch(None)
+
+
+cdef tuple watch_from_hub(hub):
+    cdef Post post = Post(hub)
+    watcher = hub.loop.io(post.mailbox.fds[0], 1)
+    watcher.start(post.deliver)
+    post.stop_watching = watcher.stop
+    return post, watcher
+
+
+cdef inline bint is_under_gevent() except -1:
+    monkey = loaded_modules.get("gevent.monkey")
+    return monkey is not None and "socket" in getattr(monkey, "saved", ())
+
+
+cpdef object run_blocking(Job job):
+    global prompt_calls
+    cdef bint green = is_under_gevent()
+    cdef Sleeper sleeper = GreenletSleeper() if green else Sleeper.__new__(Sleeper)
+    cdef bint slept = False
+    try:
+        while not job.advance(sleeper):
+            slept = True
+            if green:
+                (<GreenletSleeper>sleeper).sleep()
+            else:
+                sleep_on_thread(sleeper)
+        if not slept:
+            # A loop of local refusals must not keep the holder from running.
+            prompt_calls += 1
+            if green:
+                loaded_modules["gevent"].sleep(0)
+            elif prompt_calls % REFUSALS_PER_YIELD == 0:
+                with nogil:
+                    pass
+    except BaseException:
+        job.abandon()
+        raise
+    finally:
+        sleeper.flush()
+    return job.value
+
+
+os.register_at_fork(after_in_child=_note_main_thread)

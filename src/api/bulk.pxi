@@ -1,0 +1,108 @@
+# Many independent locks in one call.
+
+cimport cython
+
+from collections import deque
+
+cdef enum:
+    BULK_WINDOW = 2048  # Requests outstanding, so that none spends its timeout in our own queue.
+    BULK_FLUSH = 256
+
+
+cdef class Bulk(Job):
+    """Streams one job per item through the engine, and takes their results in order."""
+    cdef list items
+    cdef object running
+    cdef Py_ssize_t begun
+
+    cdef Job job_for(self, object item):
+        raise NotImplementedError
+
+    cdef take(self, Job job):
+        raise NotImplementedError
+
+    cdef bint advance(self, Sleeper sleeper) except -1:
+        cdef Job job
+        cdef int staged = 0
+        if self.running is None:
+            self.running = deque()
+        while self.running and (<Job>self.running[0]).poll(sleeper):
+            self.take(self.running.popleft())
+        while self.begun < len(self.items) and len(self.running) < BULK_WINDOW:
+            job = self.job_for(self.items[self.begun])
+            self.begun += 1
+            self.running.append(job)
+            job.poll(sleeper)
+            staged += 1
+            if staged % BULK_FLUSH == 0:
+                sleeper.flush()
+        if self.running and (<Job>self.running[0]).finished:
+            sleeper.ring()
+        return not self.running
+
+    cpdef abandon(self):
+        for job in self.running or ():
+            (<Job>job).abandon()
+
+
+@cython.final
+cdef class AcquireMany(Bulk):
+    cdef ClientCore client
+    cdef Terms terms
+
+    def __cinit__(self, ClientCore client not None, names, Terms terms not None):
+        if isinstance(names, (str, bytes)):
+            raise TypeError("try_lock_many takes a list of names; for one name, use get_lock")
+        self.client = client
+        self.terms = terms
+        self.items = [checked_name(name) for name in names]
+        self.value = []
+
+    cdef Job job_for(self, object name):
+        cdef NamedTarget target = NamedTarget.__new__(NamedTarget)
+        target.prepare(self.client, name, PLAIN, True)
+        return target.acquire(self.terms)
+
+    cdef take(self, Job job):
+        cdef Acquire acquire = <Acquire>job
+        if job.error is not None:
+            raise job.error
+        if job.value is None and acquire.own_valid_hold(acquire.target.key) is not None:
+            # The name came twice, and was refused by our own first try.
+            self.running.appendleft(acquire.target.acquire(self.terms))
+        else:
+            (<list>self.value).append(job.value)
+
+    cpdef abandon(self):
+        Bulk.abandon(self)
+        for hold in self.value:
+            if hold is not None:
+                (<BaseHold>hold).discard()
+
+
+@cython.final
+cdef class ReleaseMany(Bulk):
+    """Releases every hold, and only then raises the first error."""
+    cdef object first_error
+
+    def __cinit__(self, holds):
+        self.items = [<BaseHold?>hold for hold in holds if hold is not None]
+
+    cdef Job job_for(self, object hold):
+        return release_of(hold)
+
+    cdef take(self, Job job):
+        if self.first_error is None:
+            self.first_error = job.error
+
+    cdef bint advance(self, Sleeper sleeper) except -1:
+        if not Bulk.advance(self, sleeper):
+            return False
+        if self.first_error is not None:
+            raise self.first_error
+        return True
+
+    cpdef abandon(self):
+        Bulk.abandon(self)
+        for hold in self.items[self.begun:]:
+            (<BaseHold>hold).discard()

@@ -1,0 +1,93 @@
+# Each owner's open holds, so that `lock.unlock()` and re-entry can find them.
+#
+# The ledger is also what keeps a hold alive, and so renewed, for as long as its owner could still
+# release it. A hold that is neither here nor reachable is abandoned: see BaseHold.__del__.
+
+cimport cython
+
+from functools import partial
+from weakref import ref
+
+
+@cython.final
+cdef class Ledger:
+    cdef dict by_owner  # Owner -> key -> the newest hold, with older ones `below` it.
+    cdef dict run_out  # (Owner, key) -> sequence -> weak reference to a fixed lease that ended.
+    cdef unsigned long long sequence
+
+    def __cinit__(self):
+        self.by_owner = {}
+        self.run_out = {}
+
+    cdef inline BaseHold top(self, Owner owner, object key):
+        holds = self.by_owner.get(owner)
+        return None if holds is None else <BaseHold>(<dict>holds).get(key)
+
+    cdef BaseHold latest(self, Owner owner, object key):
+        cdef BaseHold hold = self.top(owner, key)
+        cdef BaseHold ended
+        if self.run_out:
+            for reference in list(self.run_out.get((owner, key), {}).values()):
+                ended = reference()
+                if ended is not None and (hold is None or ended.sequence > hold.sequence):
+                    hold = ended
+        return hold
+
+    cdef add(self, BaseHold hold):
+        cdef dict fresh = {}  # Made first: a collection here could run any code.
+        cdef dict holds = self.by_owner.setdefault(hold.owner, fresh)
+        self.sequence += 1
+        hold.sequence = self.sequence
+        hold.below = <BaseHold>holds.get(hold.key)
+        holds[hold.key] = hold
+
+    cdef bint unstack(self, BaseHold hold) except -1:
+        cdef BaseHold above = self.top(hold.owner, hold.key)
+        cdef dict holds
+        if above is hold:
+            holds = self.by_owner[hold.owner]
+            if hold.below is not None:
+                holds[hold.key] = hold.below
+            elif len(holds) > 1:
+                del holds[hold.key]
+            else:
+                del self.by_owner[hold.owner]
+        else:
+            while above is not None and above.below is not hold:
+                above = above.below
+            if above is None:
+                return False
+            above.below = hold.below
+        hold.below = None
+        return True
+
+    cdef remove(self, BaseHold hold):
+        if not self.unstack(hold):
+            self._forget((hold.owner, hold.key), hold.sequence, None)
+
+    cdef weaken(self, BaseHold hold):
+        """A fixed lease that has run out is remembered only while its Hold is reachable."""
+        place = (hold.owner, hold.key)
+        reference = ref(hold, partial(self._forget, place, hold.sequence))
+        if self.unstack(hold):
+            self.run_out.setdefault(place, {})[hold.sequence] = reference
+
+    def _forget(self, place, sequence, _):
+        references = self.run_out.get(place)
+        if references is not None:
+            references.pop(sequence, None)
+            if not references:
+                self.run_out.pop(place, None)
+
+    cdef drop_owner(self, Owner owner):
+        cdef BaseHold hold, below
+        for hold in self.by_owner.pop(owner, {}).values():
+            while hold is not None:  # One by one, since a deep stack would be freed recursively.
+                below = hold.below
+                hold.below = None
+                hold = below
+
+    cdef drop_ended_owners(self):
+        for owner in list(self.by_owner):
+            if (<Owner>owner).has_ended():
+                self.drop_owner(owner)

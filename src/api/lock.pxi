@@ -1,0 +1,142 @@
+# The hot methods of a lock. They are compiled so that Ctrl-C cannot fall between winning a lock
+# and entering its block. fastlock/_lock.py and fastlock/asyncio.py add the queries.
+
+cimport cython
+
+from fastlock._errors import NotOwner
+
+
+cdef class BaseLock:
+    cdef readonly Target _target
+    cdef dict blocks  # Owner -> the holds of its open `with lock:` blocks; oldest first.
+
+    def __init__(self, Target target not None):
+        self._target = target
+
+    @property
+    def name(self):
+        return self._target.name
+
+    def __repr__(self):
+        return f"<{type(self).__name__} {self.name!r}>"
+
+    cdef Release unlock_job(self):
+        cdef Release job = Release.__new__(Release)
+        job.target = self._target
+        job.owner = current_owner()
+        return job
+
+    cdef open_block(self, BaseHold hold):
+        cdef dict no_blocks = {}
+        cdef list no_holds = []
+        if self.blocks is None:
+            self.blocks = no_blocks
+        (<list>self.blocks.setdefault(hold.owner, no_holds)).append(hold)
+
+    cdef BaseHold close_block(self):
+        """The caller's innermost block. If it has none, the block was entered elsewhere."""
+        cdef Owner owner = current_owner()
+        cdef Py_ssize_t position = -1
+        if not self.blocks:
+            raise NotOwner(f"lock {self.name!r} has no open `with` block")
+        if owner not in self.blocks:
+            position = 0
+            for owner, holds in self.blocks.items():
+                if not (<BaseHold>holds[0]).session.is_inherited():
+                    break
+        holds = self.blocks[owner]
+        hold = (<list>holds).pop(position)
+        if not holds:
+            del self.blocks[owner]
+        return hold
+
+
+cdef class BlockingLock(BaseLock):
+    def lock(self, *, wait=None, lease=None, max_hold=None, on_lost=None, interrupt=None):
+        """Take the lock and return its Hold. Raises LockTimeout if it is busy for all of `wait`."""
+        return run_blocking(self._target.acquire(
+            make_terms(False, wait, lease, max_hold, on_lost, interrupt, False, True)
+        ))
+
+    def try_lock(self, *, wait=0, lease=None, max_hold=None, on_lost=None, interrupt=None):
+        """Take the lock and return its Hold, or None if it is busy for all of `wait`."""
+        return run_blocking(self._target.acquire(
+            make_terms(False, wait, lease, max_hold, on_lost, interrupt, False, False)
+        ))
+
+    def unlock(self):
+        """Release the caller's latest hold."""
+        run_blocking(self.unlock_job())
+
+    def __enter__(self):
+        hold = run_blocking(self._target.acquire(make_terms(False)))
+        self.open_block(hold)
+        return hold
+
+    def __exit__(self, kind, error, traceback):
+        run_blocking(self.close_block().exit_job(error))
+
+
+@cython.final
+cdef class Acquisition(Operation):
+    """Await it for a Hold, or use it in `async with`."""
+    cdef Terms terms
+    cdef BaseLock block_of
+    cdef AsyncHold entered
+    cdef bint enters
+
+    cdef object outcome(self, object hold):
+        if self.enters:
+            (<AsyncHold>hold).enter_async()
+            self.entered = hold
+            if self.block_of is not None:
+                self.block_of.open_block(hold)
+        return hold
+
+    def __aenter__(self):
+        self.enters = self.terms.insists = True  # Even from try_lock, never enter unlocked.
+        return self
+
+    def __aexit__(self, kind, error, traceback):
+        return self.entered.exit_async(error)
+
+
+cpdef Acquisition await_acquisition(Target target, Terms terms):
+    cdef Job job = target.acquire(terms)
+    cdef Acquisition acquisition = Acquisition.__new__(Acquisition)
+    acquisition.job = job
+    acquisition.terms = terms
+    return acquisition
+
+
+cdef class AwaitedLock(BaseLock):
+    def lock(
+        self, *, wait=None, lease=None, max_hold=None, on_lost=None, interrupt=None,
+        cancel_on_lost=True,
+    ):
+        """Take the lock and return its Hold. Raises LockTimeout if it is busy for all of `wait`."""
+        return await_acquisition(self._target, make_terms(
+            True, wait, lease, max_hold, on_lost, interrupt, cancel_on_lost, True
+        ))
+
+    def try_lock(
+        self, *, wait=0, lease=None, max_hold=None, on_lost=None, interrupt=None,
+        cancel_on_lost=True,
+    ):
+        """Take the lock and return its Hold, or None if it is busy for all of `wait`."""
+        return await_acquisition(self._target, make_terms(
+            True, wait, lease, max_hold, on_lost, interrupt, cancel_on_lost, False
+        ))
+
+    def unlock(self):
+        """Release the caller's latest hold."""
+        return run_awaited(self.unlock_job())
+
+    def __aenter__(self):
+        cdef Acquisition acquisition = await_acquisition(self._target, make_terms(True))
+        acquisition.enters = True
+        acquisition.block_of = self
+        return acquisition
+
+    def __aexit__(self, kind, error, traceback):
+        return (<AsyncHold>self.close_block()).exit_async(error)

@@ -1,0 +1,122 @@
+# What a lock object locks, apart from how its caller waits. Composite locks subclass Target in
+# Python.
+
+cimport cython
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_FromObject
+from libc.stdint cimport int64_t
+
+cdef enum:
+    MAX_NAME_BYTES = 4096
+
+
+cpdef str checked_name(object name, str what="a lock name"):
+    cdef Py_ssize_t size = 0
+    if not isinstance(name, str):
+        raise TypeError(f'{what} must be a str, such as "order:1001", not {type(name).__name__}')
+    PyUnicode_AsUTF8AndSize(name, &size)
+    if size == 0:
+        raise ValueError(f'{what} must not be empty: name what it guards, such as "order:1001"')
+    if size > MAX_NAME_BYTES:
+        raise ValueError(
+            f"{what} may have {MAX_NAME_BYTES} bytes of UTF-8, not {size}: use a digest of it"
+        )
+    return PyUnicode_FromObject(name)
+
+
+cdef class ClientCore:
+    """The part of a client that the hot path needs. Holds keep it alive; its session does not."""
+    cdef readonly str _place  # The server and database, for display and comparison.
+    cdef Session started
+    cdef bytes prefix
+    cdef tuple groups
+    cdef object __weakref__
+
+    def __init__(self, bytes prefix, tuple groups, str place):
+        self._place = place
+        self.prefix = prefix
+        self.groups = tuple([(group, group + ":") for group in groups])
+
+    cpdef Session _session(self):
+        """This process's session, started on first use."""
+        cdef Session session = self.started
+        if session is None or session.is_inherited():
+            session = self._start_session()
+            if self.started is None or self.started.is_inherited():
+                self.started = session
+            else:
+                session.begin_closing()  # Another thread was quicker.
+        return self.started
+
+    cdef int group_of(self, str name) except -1:
+        for index, (group, stem) in enumerate(self.groups, 1):
+            if name.startswith(<str>stem) or name == group:
+                return index
+        return 0
+
+
+cdef class Target:
+    cdef readonly ClientCore client
+    cdef readonly str name
+    cdef readonly object key  # What the ledger files its holds under.
+
+    def __init__(self, ClientCore client, str name, object key):
+        self.client = client
+        self.name = name
+        self.key = key
+
+    cpdef Job acquire(self, Terms terms):
+        """A job whose result is a hold, or None when the lock is busy."""
+        raise NotImplementedError
+
+    def holds_of(self, Owner owner):
+        """The owner's holds that are still valid, newest first."""
+        cdef BaseHold hold = self.client._session().ledger.top(owner, self.key)
+        holds = []
+        while hold is not None:
+            holds.append(hold)
+            hold = hold.below
+        return [hold for hold in holds if hold.held]
+
+
+@cython.final
+cdef class NamedTarget(Target):
+    """One key on one server."""
+    cdef Name* encoded  # Copied for each grant.
+    cdef readonly Kind kind
+    cdef bint reentrant
+    cdef int group
+    cdef int64_t token_ttl_ms  # 0: for ever.
+    cdef object stripe
+
+    def __init__(
+        self, ClientCore client not None, name, Kind kind=PLAIN, bint reentrant=True,
+        int64_t token_ttl_ms=0, stripe=None,
+    ):
+        self.prepare(client, checked_name(name), kind, reentrant)
+        self.token_ttl_ms = token_ttl_ms
+        self.stripe = stripe
+
+    cdef prepare(self, ClientCore client, str name, Kind kind, bint reentrant):
+        cdef Py_ssize_t size = 0
+        cdef const char* text = PyUnicode_AsUTF8AndSize(name, &size)
+        self.encoded = name_new(client.prefix, len(client.prefix), text, size)
+        self.client = client
+        self.name = self.key = name
+        if kind == READ or is_write(kind):
+            self.key = (name, "read" if kind == READ else "write")
+        self.kind = kind
+        self.reentrant = reentrant
+        self.group = client.group_of(name) if client.groups else 0
+
+    def __dealloc__(self):
+        deallocate(self.encoded)
+
+    @property
+    def redis_key(self):
+        return name_bytes(self.encoded)[:self.encoded.entry.size]
+
+    cpdef Job acquire(self, Terms terms):
+        cdef Acquire job = Acquire.__new__(Acquire)
+        job.target = self
+        job.terms = terms
+        return job

@@ -1,0 +1,153 @@
+# The arguments of one acquisition, checked and fixed at the moment of the call.
+
+cimport cython
+from cpython.contextvars cimport get_value
+from libc.math cimport INFINITY, ceil, isnan
+from libc.stdint cimport int64_t
+
+from asyncio import _get_running_loop
+from contextvars import ContextVar
+from datetime import timedelta
+from decimal import Decimal
+from numbers import Real
+
+cdef double MAX_DURATION_S = 366 * 24 * 3600
+cdef double MIN_LEASE_S = 0.01
+
+deadline_variable = ContextVar("fastlock.deadline")
+cdef object deadline_cap = deadline_variable
+
+
+def monotonic_ns():
+    """The clock that leases and deadlines are counted on."""
+    return clock_ns()
+
+
+cpdef int64_t duration_ns(
+    object duration, str what, bint may_be_endless=False, double least_s=0
+) except -1:
+    cdef double seconds
+    if type(duration) is float:
+        seconds = duration
+    elif type(duration) is int or (
+        isinstance(duration, (Real, Decimal)) and not isinstance(duration, bool)
+    ):
+        try:
+            seconds = duration
+        except OverflowError:
+            seconds = 1e300 if duration > 0 else -1e300
+    elif isinstance(duration, timedelta):
+        seconds = duration.total_seconds()
+    else:
+        raise TypeError(
+            f"{what} must be a number of seconds, such as 0.5, or a timedelta, not {duration!r}"
+        )
+    if least_s <= seconds <= MAX_DURATION_S:
+        return <int64_t>(seconds * 1e9 + 0.5)
+    if seconds == INFINITY and may_be_endless:
+        return NEVER
+
+    if isnan(seconds):
+        problem = "is NaN: give a number of seconds"
+    elif seconds < least_s:
+        problem = f"must be at least {least_s:g} seconds, not {seconds:g}"
+    else:
+        problem = f"must be at most 366 days, not {seconds:g} seconds"
+    if what == "lease":
+        problem += "; to hold the lock until you release it, leave lease out"
+    elif may_be_endless:
+        problem += f"; for no limit, write {what}=math.inf"
+    raise ValueError(f"{what} {problem}")
+
+
+cpdef int64_t lease_ms(object lease, str what="lease") except -1:
+    return <int64_t>ceil(duration_ns(lease, what, False, MIN_LEASE_S) / 1e6)
+
+
+cdef inline int64_t after(int64_t start_ns, int64_t span_ns) noexcept:
+    return NEVER if span_ns == NEVER else start_ns + span_ns
+
+
+@cython.final
+cdef class Interrupt:
+    """Ends the waits that it was passed to, from any thread, with `Interrupted`."""
+    cdef bint flag
+    cdef set waiting  # Acquire jobs.
+
+    def __cinit__(self):
+        self.waiting = set()
+
+    def set(self):
+        """End the current waits, and refuse later ones until `clear()`."""
+        self.flag = True
+        for job in list(self.waiting):
+            (<Acquire>job).interrupted = True
+            (<Acquire>job).sleeper.ring()
+
+    def clear(self):
+        self.flag = False
+
+    def is_set(self):
+        return self.flag
+
+
+@cython.final
+@cython.freelist(64)
+cdef class Terms:
+    cdef readonly Owner owner
+    cdef readonly int64_t deadline_ns
+    cdef readonly int64_t lease_ms  # 0: the watchdog renews.
+    cdef int64_t called_ns
+    cdef int64_t max_hold_ns
+    cdef int64_t min_hold_ns
+    cdef object on_lost
+    cdef object loop  # Where on_lost runs, for the asyncio interface.
+    cdef Interrupt interrupt
+    cdef bint awaited
+    cdef bint cancel_on_lost
+    cdef bint insists  # Busy is LockTimeout rather than None.
+
+    def for_member(self, int64_t deadline_ns):
+        """The terms on which a composite lock takes one of its members."""
+        cdef Terms terms = Terms.__new__(Terms)
+        terms.owner = self.owner
+        terms.awaited = self.awaited
+        terms.called_ns = clock_ns()
+        terms.deadline_ns = min(deadline_ns, self.deadline_ns)
+        terms.lease_ms = self.lease_ms
+        terms.max_hold_ns = self.max_hold_ns
+        terms.interrupt = self.interrupt
+        return terms
+
+
+cpdef Terms make_terms(
+    bint awaited, object wait=None, object lease=None, object max_hold=None,
+    object on_lost=None, Interrupt interrupt=None, bint cancel_on_lost=True, bint insists=False,
+    object min_hold=None,
+):
+    cdef Terms terms = Terms.__new__(Terms)
+    terms.called_ns = clock_ns()
+    terms.deadline_ns = terms.max_hold_ns = NEVER
+    if wait is not None:
+        terms.deadline_ns = after(terms.called_ns, duration_ns(wait, "wait", True))
+    if terms.deadline_ns > terms.called_ns:
+        cap_ns = get_value(deadline_cap)
+        if cap_ns is not None:
+            terms.deadline_ns = min(terms.deadline_ns, <int64_t>cap_ns)
+    if lease is not None:
+        terms.lease_ms = lease_ms(lease)
+    if max_hold is not None:
+        terms.max_hold_ns = duration_ns(max_hold, "max_hold", True)
+    if min_hold is not None:
+        terms.min_hold_ns = duration_ns(min_hold, "min_hold")
+    if on_lost is not None:
+        if not callable(on_lost):
+            raise TypeError(f"on_lost must be a function that takes the hold, not {on_lost!r}")
+        terms.on_lost = on_lost
+        terms.loop = _get_running_loop() if awaited else None
+    terms.interrupt = interrupt
+    terms.cancel_on_lost = cancel_on_lost
+    terms.insists = insists
+    terms.awaited = awaited
+    terms.owner = current_owner()
+    return terms

@@ -1,0 +1,87 @@
+/* Everything that differs between POSIX systems or CPython versions. */
+#include <Python.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <time.h>
+#include <unistd.h>
+#ifdef __linux__
+#include <sys/eventfd.h>
+#endif
+
+/* Leases must run down during suspend. Without CLOCK_BOOTTIME, the monotonic clock counts it. */
+#ifndef CLOCK_BOOTTIME
+#define CLOCK_BOOTTIME CLOCK_MONOTONIC
+#endif
+#ifndef POLLRDHUP
+#define POLLRDHUP 0
+#endif
+#ifndef MSG_NOSIGNAL
+#define MSG_NOSIGNAL 0
+#endif
+
+static inline int64_t clock_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* A pollable flag: fds[0] turns readable once fds[1] is written. The two may be one descriptor. */
+static inline int wakeup_open(int fds[2]) {
+#ifdef __linux__
+    fds[0] = fds[1] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return fds[0] < 0 ? -1 : 0;
+#else
+    if (pipe(fds) < 0) return -1;
+    for (int end = 0; end < 2; end++) {
+        fcntl(fds[end], F_SETFD, FD_CLOEXEC);
+        fcntl(fds[end], F_SETFL, O_NONBLOCK);
+    }
+    return 0;
+#endif
+}
+
+static inline void wakeup_set(int fds[2]) {
+    uint64_t one = 1;
+    if (write(fds[1], &one, sizeof one) < 0) { /* Full, so already set. */ }
+}
+
+static inline void wakeup_clear(int fds[2]) {
+    uint64_t written[16];
+    if (read(fds[0], written, sizeof written) < 0) { /* Already clear. */ }
+}
+
+/* Critical sections are far shorter than a sleep, so spin first where the C library can. */
+static inline void mutex_init(pthread_mutex_t *mutex) {
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+#ifdef __GLIBC__
+    pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
+#endif
+    pthread_mutex_init(mutex, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+}
+
+/* The thread starts with every signal blocked, so that Ctrl-C lands on a Python thread. */
+static inline int thread_start(pthread_t *thread, void *(*body)(void *), void *argument) {
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    int error = pthread_create(thread, NULL, body, argument);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return error;
+}
+
+/* The running contextvars context itself, borrowed; the public API only hands out copies. */
+static inline PyObject *running_context(void) {
+    PyThreadState *state = PyThreadState_Get();
+    if (state->context == NULL) Py_XDECREF(PyContext_CopyCurrent());
+    return state->context;
+}
+
+static inline int64_t atomic_add(int64_t *number, int64_t amount) {
+    return __atomic_add_fetch(number, amount, __ATOMIC_RELAXED);
+}

@@ -1,0 +1,106 @@
+# A hashed timer wheel with one slot per millisecond. Adding and cancelling are O(1). A timer more
+# than a revolution away is looked at once per revolution. Time is always an argument.
+
+from libc.stdint cimport int64_t, uint64_t
+
+cdef enum:
+    WHEEL_SLOTS = 16384  # Covers the default renewal interval in one revolution.
+
+cdef struct Timer:
+    Timer* next
+    Timer** place  # The pointer that points here; NULL when the timer is not set.
+    int64_t due_ms
+    int kind  # For the wheel's user.
+
+cdef struct Wheel:
+    int64_t swept_ms  # Every slot up to this time has been moved to `sweeping`.
+    Timer* sweeping  # Timers that are due, or wait to be put back for another revolution.
+    Timer* slots[WHEEL_SLOTS]
+    uint64_t occupied[WHEEL_SLOTS >> 6]  # A clear bit means an empty slot.
+
+
+cdef inline void timer_link(Timer** place, Timer* timer) noexcept nogil:
+    timer.next = place[0]
+    if timer.next != NULL:
+        timer.next.place = &timer.next
+    timer.place = place
+    place[0] = timer
+
+
+cdef inline void timer_cancel(Timer* timer) noexcept nogil:
+    if timer.place != NULL:
+        timer.place[0] = timer.next
+        if timer.next != NULL:
+            timer.next.place = timer.place
+        timer.place = NULL
+
+
+cdef inline void wheel_set(Wheel* wheel, Timer* timer, int64_t due_ms) noexcept nogil:
+    cdef size_t slot = due_ms % WHEEL_SLOTS
+    timer_cancel(timer)
+    timer.due_ms = due_ms
+    if due_ms <= wheel.swept_ms:
+        timer_link(&wheel.sweeping, timer)
+    else:
+        timer_link(&wheel.slots[slot], timer)
+        wheel.occupied[slot // 64] |= <uint64_t>1 << (slot % 64)
+
+
+cdef int64_t wheel_next_ms(Wheel* wheel) noexcept nogil:
+    """A time before which nothing is due; NEVER when no timer is set."""
+    cdef int64_t time_ms = wheel.swept_ms + 1
+    cdef size_t slot
+    cdef uint64_t bits
+    if wheel.sweeping != NULL:
+        return wheel.swept_ms
+    while time_ms <= wheel.swept_ms + WHEEL_SLOTS:
+        slot = time_ms % WHEEL_SLOTS
+        bits = wheel.occupied[slot // 64] >> (slot % 64)
+        if bits == 0:
+            time_ms += 64 - slot % 64
+        elif bits & 1 == 0:
+            time_ms += trailing_zeros(bits)
+        elif wheel.slots[slot] == NULL:
+            wheel.occupied[slot // 64] &= ~(<uint64_t>1 << (slot % 64))
+        else:
+            return time_ms
+    return NEVER
+
+
+cdef Timer* wheel_pop(Wheel* wheel, int64_t now_ms) noexcept nogil:
+    """Remove one timer that is due; NULL when none is. `now_ms` must never go back."""
+    cdef Timer* timer
+    cdef int64_t next_ms
+    while True:
+        while wheel.sweeping != NULL:
+            timer = wheel.sweeping
+            if timer.due_ms <= now_ms:
+                timer_cancel(timer)
+                return timer
+            wheel_set(wheel, timer, timer.due_ms)
+        if wheel.swept_ms >= now_ms:
+            return NULL
+        # After a long pause, one revolution sees every slot.
+        wheel.swept_ms = max(wheel.swept_ms, now_ms - WHEEL_SLOTS)
+        next_ms = wheel_next_ms(wheel)
+        wheel.swept_ms = min(next_ms, now_ms)
+        if next_ms <= now_ms:
+            wheel.sweeping = wheel.slots[next_ms % WHEEL_SLOTS]
+            wheel.sweeping.place = &wheel.sweeping
+            wheel.slots[next_ms % WHEEL_SLOTS] = NULL
+
+
+cdef void wheel_hasten(
+    Wheel* wheel, bint (*chosen)(Timer*, void*) noexcept nogil, void* argument
+) noexcept nogil:
+    """Make every chosen timer due now."""
+    cdef Timer* timer
+    cdef Timer* following
+    cdef size_t slot
+    for slot in range(WHEEL_SLOTS + 1):
+        timer = wheel.sweeping if slot == 0 else wheel.slots[slot - 1]
+        while timer != NULL:
+            following = timer.next
+            if chosen(timer, argument):
+                wheel_set(wheel, timer, wheel.swept_ms)
+            timer = following

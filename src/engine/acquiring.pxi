@@ -1,0 +1,206 @@
+# Acquiring: attempt, and when refused, sleep until a message, the holder's expiry or a second has
+# passed. For the kinds that queue in the process only the first waiter does so.
+
+from libc.stdint cimport int64_t
+from libc.string cimport strlen
+
+cdef int64_t LONGEST_SLEEP_NS = 900 * MS
+# Behind a local holder the contender asks the server only after this long. It does so at all
+# because the key can be deleted under the holder.
+cdef int64_t LOCAL_NAP_NS = 50 * MS
+
+cdef enum:
+    ANSWER_GONE = 0
+    ANSWER_NAME_IN_USE = -1
+    ANSWER_BUSY = -2  # Less the milliseconds that the holder has left.
+
+
+cdef inline bint is_held_here(Engine* engine, Request* request) noexcept nogil:
+    cdef Grant* holder = request.grant.name.holder
+    return queues_locally(request.grant.kind) and holder != NULL and is_valid(engine, holder)
+
+
+cdef inline Request* contender_for(Name* name) noexcept nogil:
+    return <Request*>list_first(&name.waiters)
+
+
+cdef bint refuse_locally(Engine* engine, Name* like, int group, int64_t started_ns) noexcept nogil:
+    """A try that can be refused without so much as a request being made."""
+    cdef Name* name = name_find(engine, like)
+    if name == NULL or name.holder == NULL or not is_valid(engine, name.holder):
+        return False
+    record(&engine.meters[group], BUSY_TIME, engine.now_ns - started_ns)
+    return True
+
+
+cdef void start_acquire(Engine* engine, Request* request) noexcept nogil:
+    cdef Name* name = request.grant.name
+    if engine.now_ns >= request.deadline_ns:
+        make_last_attempt(engine, request)
+    elif not queues_locally(request.grant.kind):
+        enqueue(engine, request)
+    else:
+        request.place = PARKED
+        list_append(&name.waiters, &request.in_name, request)
+        if contender_for(name) == request:
+            contend(engine, request)
+        else:
+            park(engine, request)
+
+
+cdef void make_last_attempt(Engine* engine, Request* request) noexcept nogil:
+    # Only a valid local holder proves the lock busy. Otherwise the server must say.
+    if is_held_here(engine, request):
+        conclude(engine, request, BUSY)
+    else:
+        send_attempt(engine, request)
+
+
+cdef void begin_waiting(Engine* engine, Request* request) noexcept nogil:
+    if not request.waiting:
+        request.waiting = True
+        tally(meter_of(engine, request.grant), WAITERS, 1)
+
+
+cdef void park(Engine* engine, Request* request) noexcept nogil:
+    """A parked request counts as waiting once it has good reason to think the lock busy."""
+    cdef Request* contender = contender_for(request.grant.name)
+    if request.grant.name.holder != NULL or (contender.waiting and contender.place == ASLEEP):
+        unpark_doubts(engine, request.grant.name)
+    else:
+        set_timer(engine, &request.timer, min(request.deadline_ns, request.give_up_ns))
+
+
+cdef void unpark_doubts(Engine* engine, Name* name) noexcept nogil:
+    """The lock is known to be busy. Those who did not know that are all at the queue's end."""
+    cdef Hook* hook = name.waiters.previous
+    cdef Request* request
+    while hook.item != NULL:
+        request = <Request*>hook.item
+        if request.waiting or request.place != PARKED:
+            break
+        begin_waiting(engine, request)
+        set_timer(engine, &request.timer, request.deadline_ns)
+        hook = hook.previous
+
+
+cdef void review_parked(Engine* engine, Request* request) noexcept nogil:
+    cdef char* problem = contender_for(request.grant.name).problem
+    if request.waiting or engine.now_ns < request.give_up_ns:
+        unhook(&request.in_name)
+        make_last_attempt(engine, request)
+    else:
+        if problem != NULL:
+            note_problem(request, problem, strlen(problem))
+        survives_time_out(engine, request)
+
+
+cdef void contend(Engine* engine, Request* request) noexcept nogil:
+    """The request has become the first local waiter."""
+    if is_held_here(engine, request):
+        begin_waiting(engine, request)
+        sleep_until(engine, request, min(request.deadline_ns, engine.now_ns + LOCAL_NAP_NS))
+    else:
+        attempt(engine, request)
+
+
+cdef void attempt(Engine* engine, Request* request) noexcept nogil:
+    cdef int64_t yield_until_ns = min(request.deadline_ns, request.grant.name.yield_until_ns)
+    if engine.now_ns < yield_until_ns:
+        begin_waiting(engine, request)
+        sleep_until(engine, request, yield_until_ns)
+    else:
+        send_attempt(engine, request)
+
+
+cdef void send_attempt(Engine* engine, Request* request) noexcept nogil:
+    if request.waiting:
+        request.give_up_ns = max(request.deadline_ns, engine.now_ns + engine.timeout_ns)
+    request.poked = False
+    enqueue(engine, request)
+
+
+cdef void poke_contender(Engine* engine, Name* name) noexcept nogil:
+    """The lock may have become free."""
+    cdef Request* contender = contender_for(name)
+    if contender == NULL or engine.phase != RUNNING:
+        return
+    if contender.place == ASLEEP:
+        attempt(engine, contender)
+    elif contender.place == IN_FLIGHT:
+        contender.poked = True
+
+
+cdef void settle_acquire(Engine* engine, Request* request) noexcept nogil:
+    if request.value > 0:
+        settle_win(engine, request)
+    elif request.outcome != PENDING:
+        retire(engine, request)
+    elif request.value == ANSWER_GONE:  # A stripe that was skipped, since another was won.
+        conclude(engine, request, GONE)
+    elif request.value == ANSWER_NAME_IN_USE:
+        conclude(engine, request, NAME_IN_USE)
+    else:
+        settle_refusal(engine, request, ANSWER_BUSY - request.value)
+
+
+cdef void settle_win(Engine* engine, Request* request) noexcept nogil:
+    cdef Name* name = request.grant.name
+    if request.outcome != PENDING or engine.now_ns >= validity_end_ns(request):
+        request.uncertain = True
+        fail_and_retry(engine, request, "the reply came after the lease had run out")
+        return
+    cdef Grant* ousted = name.holder
+    begin_holding(engine, request)
+    if queues_locally(request.grant.kind):
+        name.holder = request.grant
+        if ousted != NULL:
+            lose(engine, ousted, LOST_GONE)
+        unpark_doubts(engine, name)
+    conclude(engine, request, DONE)
+
+
+cdef void settle_refusal(Engine* engine, Request* request, int64_t expiry_ms) noexcept nogil:
+    cdef Name* name = request.grant.name
+    if name.holder == NULL:
+        name.turn_started_ns = 0
+    unpark_doubts(engine, name)
+    if engine.now_ns >= request.deadline_ns:
+        conclude(engine, request, BUSY)
+        return
+    begin_waiting(engine, request)
+    deallocate(request.problem)
+    request.problem = NULL
+    request.redirections = 0
+    cdef bint may_have_missed_release = listen(engine, request)
+    cdef int64_t sleep_ns = min(expiry_ms + 1, LONGEST_SLEEP_NS // MS) * MS
+    if may_have_missed_release or request.poked:
+        attempt(engine, request)
+    else:
+        sleep_until(engine, request, min(request.deadline_ns, engine.now_ns + sleep_ns))
+
+
+cdef void end_acquisition(Engine* engine, Request* request) noexcept nogil:
+    """An acquire or a re-entry has just been answered."""
+    cdef Grant* grant = request.grant
+    cdef Meter* meter = meter_of(engine, grant)
+    cdef Distribution distribution = FAILED_TIME
+    if request.outcome == DONE:
+        distribution = ACQUIRED_TIME
+    elif request.outcome == BUSY:
+        distribution = BUSY_TIME
+        tally(meter, WAIT_TIMEOUTS, request.waiting)
+    elif request.outcome == CANCELLED:
+        distribution = CANCELLED_TIME
+    if request.outcome != GONE:
+        record(meter, distribution, engine.now_ns - request.started_ns)
+    if request.waiting:
+        tally(meter, WAITERS, -1)
+    if request.reenters and request.outcome != DONE and grant.state == HELD:
+        give_back(engine, grant, 0)
+
+    stop_listening(engine, request)
+    cdef bint was_contender = contender_for(grant.name) == request
+    unhook(&request.in_name)
+    if was_contender and engine.phase == RUNNING and contender_for(grant.name) != NULL:
+        contend(engine, contender_for(grant.name))

@@ -1,0 +1,38 @@
+# What the engine needs Python to do. It only queues the event, and never waits for the GIL.
+
+cpdef enum EventKind:
+    HOLD_LOST, HOLD_ABANDONED, HOLD_OVERDUE
+    CONNECT, REFRESH_ROUTES, REPLICAS_SURVEYED, TLS_DROPPED
+    WAIT_REFUSED, INFO_REFUSED, CHANNELS_REFUSED
+    ENGINE_STOPPED
+
+cdef struct Event:
+    Hook hook
+    EventKind kind
+    Grant* grant  # Counted among its references.
+    Node* node
+    int number  # CONNECT: a bit per Role. REPLICAS_SURVEYED: how many are online.
+    int connected  # REPLICAS_SURVEYED: how many are attached, online or not.
+    void* tls
+
+
+cdef Event* emit(Engine* engine, EventKind kind, Node* node) noexcept nogil:
+    cdef Event* event = <Event*>allocate(sizeof(Event))
+    event.kind = kind
+    event.node = node
+    list_append(&engine.events, &event.hook, event)
+    if not engine.events_signalled:
+        engine.events_signalled = True
+        semaphore_post(engine.events_posted)
+    return event
+
+
+cdef void emit_about(Engine* engine, EventKind kind, Grant* grant) noexcept nogil:
+    grant.references += 1
+    emit(engine, kind, NULL).grant = grant
+
+
+cdef void ask_for_routes(Engine* engine) noexcept nogil:
+    if engine.clustered and not engine.refresh_asked:
+        engine.refresh_asked = True
+        emit(engine, REFRESH_ROUTES, NULL)

@@ -1,0 +1,176 @@
+# The watchdog, and the only place that says whether a lock is held.
+#
+# A grant is valid until its lease, less a margin for clock drift, has passed since the request
+# that set it was sent. Once anybody has seen it invalid it stays lost, whatever reply comes next.
+
+from libc.stdint cimport int64_t
+
+cdef int64_t MAX_RENEWAL_GRAIN_NS = 4 * MS
+
+
+cdef Grant* grant_new(Name* name, Kind kind, int group) noexcept nogil:
+    """Needs no mutex. The first request that is submitted with it interns its name."""
+    cdef Grant* grant = <Grant*>allocate(sizeof(Grant))
+    grant.timer.kind = GRANT_TIMER
+    grant.name = name
+    grant.kind = kind
+    grant.group = group
+    return grant
+
+
+cdef void grant_unref(Engine* engine, Grant* grant) noexcept nogil:
+    grant.references -= 1
+    if grant.references == 0:
+        name_unref(engine, grant.name)
+        deallocate(grant)
+
+
+cdef inline int64_t validity_end_ns(Request* request) noexcept nogil:
+    # The margin is 1% for drift, and a millisecond for the server's rounding.
+    return request.sent_ns + request.lease_ms * (MS - MS // 100) - MS
+
+
+cdef inline int64_t check_interval_ns(Engine* engine) noexcept nogil:
+    return engine.lease_ms * MS // 3
+
+
+cdef void schedule_check(Engine* engine, Grant* grant, int64_t checked_ns) noexcept nogil:
+    # Rounding down makes renewals that fall due close together travel together.
+    cdef int64_t due_ns = checked_ns + check_interval_ns(engine)
+    due_ns -= due_ns % min(MAX_RENEWAL_GRAIN_NS, check_interval_ns(engine) // 16)
+    set_timer(engine, &grant.timer, min(due_ns, grant.valid_until_ns))
+
+
+cdef void begin_holding(Engine* engine, Request* request) noexcept nogil:
+    cdef Grant* grant = request.grant
+    cdef Link* renewals = &node_for(engine, grant.name.slot).links[<int>RENEWING]
+    grant.state = HELD
+    grant.references += 1  # Dropped by end_holding.
+    grant.depth = 1
+    grant.token = request.value
+    grant.acquired_ns = engine.now_ns
+    grant.valid_until_ns = validity_end_ns(request)
+    schedule_check(engine, grant, request.sent_ns)
+    tally(meter_of(engine, grant), LOCKS_HELD, 1)
+    if renewals.fd < 0:  # Connecting needs the GIL, so it must not be left until it is urgent.
+        renewals.wanted = engine.nudged = True
+
+
+cdef void end_holding(Engine* engine, Grant* grant, GrantState state) noexcept nogil:
+    """The caller must have a reference of its own."""
+    grant.state = state
+    grant.references -= 1
+    timer_cancel(&grant.timer)
+    tally(meter_of(engine, grant), LOCKS_HELD, -1)
+    record(meter_of(engine, grant), HOLD_TIME, engine.now_ns - grant.acquired_ns)
+    if grant.name.holder == grant:
+        grant.name.holder = NULL
+
+
+cdef void adopt(Engine* engine, Grant* grant, int64_t renew_until_ns) noexcept nogil:
+    """A caller takes over a valid grant. Until now it was only checked: nobody could release it."""
+    cdef bint late = (
+        not grant.adopted and engine.now_ns - grant.acquired_ns > check_interval_ns(engine) // 2
+    )
+    grant.adopted = True
+    grant.references += 1
+    grant.renew_until_ns = max(grant.renew_until_ns, renew_until_ns)
+    if late and not grant.checking:
+        set_timer(engine, &grant.timer, engine.now_ns)
+
+
+cdef void report_loss(Engine* engine, Grant* grant, Tally cause) noexcept nogil:
+    grant.state = LOST
+    grant.loss = cause
+    if grant.adopted:
+        tally(meter_of(engine, grant), cause, 1)
+        emit_about(engine, HOLD_LOST, grant)
+
+
+cdef void lose(Engine* engine, Grant* grant, Tally cause) noexcept nogil:
+    """May free the grant, if the caller has no reference."""
+    cdef bint kept_others_out = grant.name.holder == grant
+    grant.references += 1
+    end_holding(engine, grant, LOST)
+    report_loss(engine, grant, cause)
+    if kept_others_out:
+        poke_contender(engine, grant.name)
+    grant_unref(engine, grant)
+
+
+cdef bint is_valid(Engine* engine, Grant* grant) noexcept nogil:
+    """If False, it may have freed the grant, as `lose` may."""
+    if grant.state != HELD:
+        return False
+    if engine.now_ns < grant.valid_until_ns:
+        return True
+    lose(engine, grant, LOST_UNRENEWED if grant.renew_until_ns else LOST_EXPIRED)
+    return False
+
+
+cdef void grant_timer_fired(Engine* engine, Grant* grant) noexcept nogil:
+    if engine.phase != RUNNING:
+        if grant.adopted:
+            lose(engine, grant, LOST_CLOSED)
+        else:
+            give_back(engine, grant, 0)
+        return
+    if not is_valid(engine, grant):
+        return
+    cdef int64_t due_ns = grant.timer.due_ms * MS
+    set_timer(engine, &grant.timer, grant.valid_until_ns)
+    if grant.checking:
+        return
+    if 0 < grant.renew_until_ns <= engine.now_ns:
+        grant.renew_until_ns = 0
+        emit_about(engine, HOLD_OVERDUE, grant)
+    cdef Request* request = request_new(engine, RENEW, grant, due_ns)
+    request.give_up_ns = grant.valid_until_ns
+    request.lease_ms = engine.lease_ms if grant.renew_until_ns else 0
+    grant.checking = True
+    submit(engine, request)
+
+
+cdef void end_renewal(Engine* engine, Request* request) noexcept nogil:
+    cdef Grant* grant = request.grant
+    grant.checking = False
+    if grant.state != HELD:
+        return
+    if request.outcome != DONE or (grant.renew_until_ns and not request.lease_ms):
+        set_timer(engine, &grant.timer, min(grant.valid_until_ns, engine.now_ns + engine.retry_ns))
+        return
+    schedule_check(engine, grant, request.sent_ns)
+    if request.lease_ms:
+        tally(meter_of(engine, grant), RENEWALS, 1)
+        record(meter_of(engine, grant), RENEWAL_LAG, engine.now_ns - request.started_ns)
+
+
+cdef void settle_upkeep(Engine* engine, Request* request) noexcept nogil:
+    """The server's answer to a renewal, a check, an extension or a change of count."""
+    cdef Grant* grant = request.grant
+    if is_valid(engine, grant):
+        if request.value <= 0:
+            lose(engine, grant, LOST_GONE)
+        elif request.lease_ms:
+            grant.valid_until_ns = max(grant.valid_until_ns, validity_end_ns(request))
+    # Another thread may release the last level while this one is being released: no loss.
+    cdef bint leaving = request.verb == RECOUNT and not request.reenters
+    cdef bint kept = grant.state == HELD or (leaving and grant.state == RELEASED)
+    conclude(engine, request, DONE if kept else GONE)
+
+
+cdef bint is_grant_on(Timer* timer, void* argument) noexcept nogil:
+    cdef Engine* engine = <Engine*>(<void**>argument)[0]
+    cdef Node* node = <Node*>(<void**>argument)[1]
+    return timer.kind == GRANT_TIMER and (
+        node == NULL or node_for(engine, (<Grant*>timer).name.slot) == node
+    )
+
+
+cdef void check_grants_now(Engine* engine, Node* node) noexcept nogil:
+    """Those on one node, or all of them for NULL."""
+    cdef void* argument[2]
+    argument[0] = engine
+    argument[1] = node
+    wheel_hasten(&engine.wheel, is_grant_on, argument)
+    engine.nudged = True

@@ -1,0 +1,116 @@
+# Releasing, handing over to the next local waiter, and taking turns with other clients.
+#
+# A client that keeps winning a contended lock has a turn of TURN_NS. Then it really releases, and
+# its waiters stand back for long enough that a waiter elsewhere, visible or not, can get in.
+
+from libc.stdint cimport int64_t
+
+cdef int64_t TURN_NS = 8 * MS
+cdef int64_t YIELD_NS = MS  # Besides two round trips, and up to a tick of the wheel.
+cdef int64_t TURN_MEMORY_NS = 100 * MS
+
+
+cdef void give_back(Engine* engine, Grant* grant, int64_t lease_ms) noexcept nogil:
+    """Release one level, or what an acquire of this lease may have won, with nobody waiting."""
+    if grant.state == WANTED:
+        grant.valid_until_ns = engine.now_ns + lease_ms * MS
+    submit(engine, request_new(engine, RELEASE, grant, engine.now_ns))
+
+
+cdef bint turn_is_over(Engine* engine, Name* name) noexcept nogil:
+    if name.turn_started_ns == 0:
+        name.turn_started_ns = engine.now_ns
+    return engine.now_ns - name.turn_started_ns > TURN_NS
+
+
+cdef void stand_back(Engine* engine, Request* release) noexcept nogil:
+    cdef int64_t round_trip_ns = min(TURN_MEMORY_NS, link_for(engine, release).round_trip_ns)
+    release.grant.name.yield_until_ns = engine.now_ns + 2 * round_trip_ns + YIELD_NS
+
+
+cdef void start_release(Engine* engine, Request* request) noexcept nogil:
+    cdef Grant* grant = request.grant
+    cdef Name* name = grant.name
+    cdef bint valid = is_valid(engine, grant)
+    cdef Request* successor = contender_for(name)
+
+    if grant.state == LOST:
+        # The field may outlast our trust in it, so it is still removed.
+        answer(engine, request, GONE)
+    if engine.phase > DRAINING or (grant.state == LOST and grant.loss == LOST_CLOSED):
+        conclude(engine, request, CLOSED)
+    elif grant.depth > 1:
+        grant.depth -= 1
+        request.verb = RECOUNT
+        if valid:
+            enqueue(engine, request)
+        else:
+            conclude(engine, request, GONE)
+    elif not valid:
+        enqueue(engine, request)
+    else:
+        end_holding(engine, grant, RELEASED)
+        if successor == NULL or not queues_locally(grant.kind):
+            enqueue(engine, request)
+        elif turn_is_over(engine, name):
+            stand_back(engine, request)
+            enqueue(engine, request)
+        elif request.verb == RELEASE and successor.place == ASLEEP:
+            request.place = RIDING
+            set_timer(engine, &request.timer, request.give_up_ns)
+            successor.predecessor = request
+            successor.other_number = grant.number
+            send_attempt(engine, successor)
+        else:
+            enqueue(engine, request)
+
+
+cdef void cancel_hand_over(Engine* engine, Request* successor) noexcept nogil:
+    """The two go on separately. Each is right whether or not the hand-over ran."""
+    cdef Request* release = successor.predecessor
+    successor.predecessor = NULL
+    release.uncertain = successor.uncertain
+    resend(engine, release)
+
+
+cdef bint settle_hand_over(Engine* engine, Request* successor) noexcept nogil:
+    """Settle the release. If False, its field was gone, and the successor tries for itself."""
+    cdef Request* release = successor.predecessor
+    cdef bint handed_over = successor.value > 0
+    successor.predecessor = NULL
+    release.place = BACKING_OFF
+    release.value = handed_over
+    if handed_over:
+        tally(meter_of(engine, release.grant), HAND_OVERS, 1)
+        conclude(engine, release, DONE)
+    else:
+        settle_release(engine, release)
+        resend(engine, successor)
+    return handed_over
+
+
+cdef void settle_release(Engine* engine, Request* request) noexcept nogil:
+    """The answer is one more than the listeners that the server told, or 0 for a missing field."""
+    cdef Grant* grant = request.grant
+    cdef Name* name = grant.name
+    cdef Request* reminder
+    cdef bint others_wait = request.value > 1 and queues_locally(grant.kind)
+    if others_wait or contender_for(name) != NULL:
+        if turn_is_over(engine, name):
+            name.turn_started_ns = 0
+            stand_back(engine, request)
+        poke_contender(engine, name)
+    if others_wait and engine.phase == RUNNING:
+        # Keeps the name, and so its turn, for a lone caller that comes straight back.
+        reminder = request_new(engine, PAUSE, grant, engine.now_ns)
+        reminder.deadline_ns = engine.now_ns + TURN_MEMORY_NS
+        submit(engine, reminder)
+
+    # A missing field is no loss if an earlier send may have removed it, or if the work ended
+    # in time and only the release was late.
+    if (request.value <= 0 and grant.state == RELEASED and not request.uncertain
+            and engine.now_ns < grant.valid_until_ns):
+        report_loss(engine, grant, LOST_GONE)
+        conclude(engine, request, GONE)
+    else:
+        conclude(engine, request, DONE)

@@ -1,0 +1,223 @@
+# Matches replies to requests by order, and decides what each error means.
+
+from libc.stdint cimport int64_t
+
+cdef int64_t LARGEST_ANSWER = <int64_t>1 << 62
+
+
+cdef inline Request* land(Hook* requests) noexcept nogil:
+    """Take the oldest request out of flight. The caller must settle it or send it again."""
+    cdef Request* request = <Request*>list_first(requests)
+    unhook(&request.in_link)
+    request.place = BACKING_OFF
+    return request
+
+
+cdef void settle(Engine* engine, Request* request) noexcept nogil:
+    if request.verb == ACQUIRE:
+        settle_acquire(engine, request)
+    elif gives_back(request):
+        settle_release(engine, request)
+    elif request.verb == RENEW or request.verb == RECOUNT:
+        settle_upkeep(engine, request)
+    elif request.value == ANSWER_NAME_IN_USE:
+        conclude(engine, request, NAME_IN_USE)
+    else:
+        if request.verb == FORCE and request.detail:
+            if request.value > 0 and request.grant.name.holder != NULL:
+                lose(engine, request.grant.name.holder, LOST_GONE)
+            poke_contender(engine, request.grant.name)
+            request.value |= request.uncertain  # An earlier send may have done it.
+        conclude(engine, request, DONE)
+
+
+cdef void handle_result(
+    Engine* engine, Link* link, Request* request, int64_t value, bint acknowledged
+) noexcept nogil:
+    request.value = value
+    request.redirected_to = NULL
+    request.with_source = False
+    if request.verb == ACQUIRE and request.sent_ns >= request.deadline_ns:
+        request.enlisted = False  # A last attempt takes itself off the list.
+    if request.predecessor != NULL and not settle_hand_over(engine, request):
+        return
+    if value <= 0 or not needs_replicas(request):
+        settle(engine, request)
+    elif acknowledged:
+        request.place = IN_FLIGHT
+        list_append(&link.unacknowledged, &request.in_link, request)
+    elif replicas_to_await(link.node):  # The survey has just found a replica.
+        request.uncertain = True
+        resend(engine, request)
+    else:
+        settle(engine, request)
+
+
+cdef bint is_passing(Value* error) noexcept nogil:
+    return (
+        starts_with(error, "LOADING") or starts_with(error, "BUSY ")
+        or starts_with(error, "TRYAGAIN") or starts_with(error, "CLUSTERDOWN")
+        or starts_with(error, "MASTERDOWN") or starts_with(error, "NOREPLICAS")
+    )
+
+
+cdef bint needs_new_connection(Value* error) noexcept nogil:
+    # Before Redis 7, an error from inside a script has other text in front.
+    return starts_with(error, "NOAUTH") or count_in(error, "READONLY ")
+
+
+cdef void handle_failed_call(Engine* engine, Link* link, Value* error, int count) noexcept nogil:
+    cdef Request* request
+    cdef Node* node = NULL
+    cdef bint was_by_slot = engine.calls_by_slot
+    cdef bint crosses_slots = starts_with(error, "CROSSSLOT")
+    cdef bint passing = is_passing(error)
+    cdef bint stale_connection = needs_new_connection(error)
+    # A slot began to migrate under a script, which may have done part of its work.
+    cdef bint keys_moved = count_in(error, "non local key") or count_in(error, "slot migration")
+    if starts_with(error, "MOVED ") or starts_with(error, "ASK "):
+        node = follow_redirection(engine, error)
+    elif starts_with(error, "CLUSTERDOWN"):
+        ask_for_routes(engine)
+    elif stale_connection:
+        doom_links(engine, link.node)
+    elif crosses_slots and count > 1:
+        engine.calls_by_slot = True
+
+    for _ in range(count):
+        request = land(&link.in_flight)
+        if node != NULL:
+            redirect(engine, request, node if starts_with(error, "ASK") else NULL)
+            continue
+        if starts_with(error, "NOSCRIPT") and not request.with_source:
+            request.with_source = True
+            resend(engine, request)
+            continue
+        note_problem(request, error.data, error.size)
+        if crosses_slots and count == 1:
+            request.enlisted = False
+            conclude(engine, request, SPLIT_SLOTS)
+        elif crosses_slots or (count > 1 and starts_with(error, "TRYAGAIN")):
+            request.alone = was_by_slot or not crosses_slots
+            resend(engine, request)
+        elif passing or stale_connection:
+            retry_later(engine, request)
+        else:
+            request.uncertain = True
+            if request.predecessor != NULL:
+                cancel_hand_over(engine, request)
+                resend(engine, request)
+            elif count > 1:  # One key may have failed the call, so each is tried by itself.
+                request.alone = True
+                resend(engine, request)
+            elif keys_moved:
+                retry_later(engine, request)
+            else:
+                conclude(engine, request, UNAVAILABLE)
+
+
+cdef bint handle_results(
+    Engine* engine, Link* link, Value* reply, Expectation* expectation
+) noexcept nogil:
+    cdef int64_t values[MAX_CALL_OPERATIONS]
+    cdef Value value
+    cdef int index
+    if reply.type == ERROR:
+        link.in_flight_count -= expectation.count
+        handle_failed_call(engine, link, reply, expectation.count)
+        return True
+    # Nothing is believed until all of it has the right shape. A lone answer may come bare.
+    if (reply.number if reply.type == ARRAY else 1) != expectation.count:
+        return False
+    for index in range(expectation.count):
+        value = take_value(reply) if reply.type == ARRAY else reply[0]
+        if value.type != INTEGER or not -LARGEST_ANSWER < value.number < LARGEST_ANSWER:
+            return False
+        values[index] = value.number
+    link.in_flight_count -= expectation.count
+    link.round_trip_ns = engine.now_ns - expectation.sent_ns
+    record(&engine.meters[0], ROUND_TRIP_TIME, link.round_trip_ns)
+    for index in range(expectation.count):
+        handle_result(engine, link, land(&link.in_flight), values[index], expectation.acknowledged)
+    return True
+
+
+cdef inline bint refuses_command(Value* reply) noexcept nogil:
+    return reply.type == ERROR and (starts_with(reply, "NOPERM") or (
+        starts_with(reply, "ERR") and not count_in(reply, "replica instances")
+    ))
+
+
+cdef void handle_acknowledgement(
+    Engine* engine, Link* link, Value* reply, int required
+) noexcept nogil:
+    cdef Request* request
+    cdef bint enough = reply.type == INTEGER and reply.number >= required
+    link.awaiting_replicas = False
+    if refuses_command(reply):
+        enough = link.node.refuses_wait = True
+        emit(engine, WAIT_REFUSED, link.node)
+    if not enough:
+        link.node.surveyed_ns = 0
+    while list_first(&link.unacknowledged) != NULL:
+        request = land(&link.unacknowledged)
+        if enough:
+            settle(engine, request)
+        else:
+            request.uncertain = True
+            fail_and_retry(engine, request, "too few replicas acknowledged the write")
+
+
+cdef bint handle_survey(Engine* engine, Node* node, Value* reply) noexcept nogil:
+    """The engine only ever raises the requirement. Lifting it takes outside confirmation."""
+    if refuses_command(reply):
+        node.refuses_info = True
+        emit(engine, INFO_REFUSED, node)
+    if reply.type != TEXT:
+        return reply.type == ERROR
+    if count_in(reply, "role:slave"):
+        doom_links(engine, node)
+        ask_for_routes(engine)
+        return True
+    cdef Event* event = emit(engine, REPLICAS_SURVEYED, node)
+    event.number = count_in(reply, ",state=online")
+    event.connected = count_in(reply, ",state=")
+    if event.number and engine.follows_replicas:
+        node.replicas_required = 1
+    return True
+
+
+cdef bint handle_input(Engine* engine, Link* link) noexcept nogil:
+    """Act on every whole reply. False if the connection can no longer be trusted."""
+    cdef size_t used = 0, met = 0
+    cdef ssize_t step
+    cdef Value reply
+    cdef Expectation expectation
+    cdef bint sound = True
+    while sound and not link.doomed:
+        step = read_reply(link.input.data + used, link.input.size - used, &reply)
+        if step <= 0:
+            sound = step == INCOMPLETE
+            break
+        used += step
+        if link.role == LISTENING:
+            handle_push(engine, link, &reply)
+            continue
+        if met == link.expectations.size:
+            return False
+        expectation = (<Expectation*>(link.expectations.data + met))[0]
+        met += sizeof(Expectation)
+        if expectation.what == RESULTS:
+            sound = handle_results(engine, link, &reply, &expectation)
+        elif expectation.what == SURVEY:
+            sound = handle_survey(engine, link.node, &reply)
+        elif expectation.what == ACKNOWLEDGEMENT:
+            handle_acknowledgement(engine, link, &reply, expectation.count)
+    buffer_consume(&link.input, used)
+    buffer_consume(&link.expectations, met)
+    if used:
+        link.heard_ns = engine.now_ns
+        timer_cancel(&link.timer)
+        if link.expectations.size:
+            watch_for_silence(engine, link)
+    return sound

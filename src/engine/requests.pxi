@@ -1,0 +1,218 @@
+# The life of a request. Two things end separately:
+#
+# - Its caller is answered once (`answer`), at the latest when the request times out.
+# - The engine retires it (`retire`), which cannot happen while it is in flight. So whatever a
+#   cancelled or timed-out acquire turns out to have won is given back after it, never before.
+#
+# A request that is not in flight is acted on only if it is still wanted.
+
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, strlen
+
+cdef enum:
+    MAX_PROMPT_REDIRECTIONS = 4
+
+
+cdef Request* request_new(Engine* engine, Verb verb, Grant* grant, int64_t now_ns) noexcept nogil:
+    """Needs no mutex. Whoever made it keeps `grant` alive until it is submitted."""
+    cdef Request* request = <Request*>allocate(sizeof(Request))
+    request.timer.kind = REQUEST_TIMER
+    request.engine = engine
+    request.verb = verb
+    request.grant = grant
+    request.started_ns = now_ns
+    request.give_up_ns = now_ns + engine.timeout_ns
+    return request
+
+
+cdef void request_free(Engine* engine, Request* request) noexcept nogil:
+    if request.grant != NULL:
+        grant_unref(engine, request.grant)
+    deallocate(request.problem)
+    deallocate(request)
+
+
+cdef void submit(Engine* engine, Request* request) noexcept nogil:
+    cdef Grant* grant = request.grant
+    list_append(&engine.requests, &request.in_engine, request)
+    if grant != NULL:
+        if grant.references == 0:
+            grant.name = name_intern(engine, grant.name)
+        grant.references += 1
+
+    if request.verb == AWAIT_CLOSE:
+        request.place = ASLEEP
+        if engine.phase == JOINED:
+            conclude(engine, request, DONE)
+    elif request.verb == RELEASE or request.verb == LINGER:
+        start_release(engine, request)
+    elif engine.phase != RUNNING:
+        conclude(engine, request, CLOSED)
+    elif request.verb == ACQUIRE:
+        start_acquire(engine, request)
+    elif request.verb == PAUSE:
+        sleep_until(engine, request, request.deadline_ns)
+    elif request.verb == INSPECT or request.verb == FORCE:
+        enqueue(engine, request)
+    elif is_valid(engine, grant):
+        grant.depth += request.reenters
+        enqueue(engine, request)
+    else:
+        conclude(engine, request, GONE)
+
+
+cdef void sleep_until(Engine* engine, Request* request, int64_t wake_ns) noexcept nogil:
+    request.place = ASLEEP
+    set_timer(engine, &request.timer, wake_ns)
+
+
+cdef inline Link* link_for(Engine* engine, Request* request) noexcept nogil:
+    cdef Node* node = request.redirected_to
+    if node == NULL:
+        node = node_for(engine, request.grant.name.slot)
+    # A caller's own check follows its earlier commands; the watchdog's never waits behind them.
+    if request.verb == RENEW and not request.detail:
+        return &node.links[<int>RENEWING]
+    return &node.links[<int>COMMANDING]
+
+
+cdef void enqueue(Engine* engine, Request* request) noexcept nogil:
+    cdef Link* link = link_for(engine, request)
+    request.place = QUEUED
+    unhook(&request.in_link)
+    list_append(&link.queue, &request.in_link, request)
+    set_timer(engine, &request.timer, request.give_up_ns)
+    if engine.fresh_link != NULL and engine.fresh_link != link:
+        engine.nudged = True
+    engine.fresh_link = link
+
+
+cdef inline bint is_acquisition(Request* request) noexcept nogil:
+    return request.verb == ACQUIRE or request.reenters
+
+
+cdef inline bint gives_back(Request* request) noexcept nogil:
+    """Whether it goes on after its caller has stopped waiting."""
+    return request.verb == RELEASE or request.verb == LINGER
+
+
+cdef void answer(Engine* engine, Request* request, Outcome outcome) noexcept nogil:
+    if request.outcome != PENDING:
+        return
+    request.outcome = outcome
+    if is_acquisition(request):
+        end_acquisition(engine, request)
+    if request.bell != NULL:
+        engine.owes_wake |= bell_ring(request.bell) == &thread_mailbox
+
+
+cdef void retire(Engine* engine, Request* request) noexcept nogil:
+    request.place = RETIRED
+    timer_cancel(&request.timer)
+    unhook(&request.in_link)
+    unhook(&request.in_engine)
+    if request.predecessor != NULL:
+        cancel_hand_over(engine, request)
+    if request.outcome != DONE and request.verb == ACQUIRE:
+        if request.uncertain or request.enlisted:
+            give_back(engine, request.grant, request.lease_ms)
+    elif request.verb == RENEW and not request.detail:
+        end_renewal(engine, request)
+    if engine.phase == DRAINING:
+        engine.nudged = True
+    if request.bell == NULL:
+        request_free(engine, request)
+
+
+cdef void conclude(Engine* engine, Request* request, Outcome outcome) noexcept nogil:
+    """Answer, and retire unless a reply is still to come. May free the request."""
+    answer(engine, request, outcome)
+    if request.place == IN_FLIGHT or request.place == RIDING:
+        timer_cancel(&request.timer)
+    else:
+        retire(engine, request)
+
+
+cdef void detach(Engine* engine, Request* request) noexcept nogil:
+    """The caller lets go of a request, answered or not."""
+    request.bell = NULL
+    if request.place == RETIRED:
+        request_free(engine, request)
+    elif request.outcome == PENDING and (is_acquisition(request) or request.grant == NULL
+                                         or request.verb == FORCE):
+        conclude(engine, request, CANCELLED)
+
+
+cdef void note_problem(Request* request, const char* text, size_t size) noexcept nogil:
+    size = min(size, <size_t>PROBLEM_BYTES)
+    request.problem = <char*>reallocate(request.problem, size + 1)
+    memcpy(request.problem, text, size)
+    request.problem[size] = 0
+
+
+cdef bint is_wanted(Engine* engine, Request* request) noexcept nogil:
+    """Called as a request leaves flight without a result. If False, it has been retired."""
+    request.place = BACKING_OFF
+    if request.outcome != PENDING and not gives_back(request):
+        retire(engine, request)
+        return False
+    if engine.now_ns >= request.give_up_ns:
+        return survives_time_out(engine, request)
+    return True
+
+
+cdef void resend(Engine* engine, Request* request) noexcept nogil:
+    if is_wanted(engine, request):
+        enqueue(engine, request)
+
+
+cdef void retry_later(Engine* engine, Request* request) noexcept nogil:
+    request.redirected_to = NULL
+    request.redirections = 0
+    if request.predecessor != NULL:
+        cancel_hand_over(engine, request)
+    if is_wanted(engine, request):
+        set_timer(engine, &request.timer, min(request.give_up_ns, engine.now_ns + engine.retry_ns))
+
+
+cdef void fail_and_retry(Engine* engine, Request* request, const char* problem) noexcept nogil:
+    note_problem(request, problem, strlen(problem))
+    retry_later(engine, request)
+
+
+cdef void redirect(Engine* engine, Request* request, Node* asked) noexcept nogil:
+    request.redirections += 1
+    if request.redirections > MAX_PROMPT_REDIRECTIONS:
+        fail_and_retry(engine, request, "the Cluster's nodes disagree on who has the slot")
+    else:
+        request.redirected_to = asked
+        resend(engine, request)
+
+
+cdef bint survives_time_out(Engine* engine, Request* request) noexcept nogil:
+    """Tell the caller. A release keeps trying for as long as its key could last."""
+    cdef Node* node = link_for(engine, request).node
+    if request.problem == NULL and node.problem[0]:
+        note_problem(request, node.problem, strlen(node.problem))
+    if request.outcome == PENDING and request.bell != NULL:
+        tally(meter_of(engine, request.grant), REQUEST_TIMEOUTS, 1)
+    if gives_back(request) and engine.now_ns < request.grant.valid_until_ns:
+        answer(engine, request, UNAVAILABLE)
+        request.give_up_ns = request.grant.valid_until_ns
+        set_timer(engine, &request.timer, request.give_up_ns)
+        return True
+    conclude(engine, request, UNAVAILABLE)
+    return False
+
+
+cdef void request_timer_fired(Engine* engine, Request* request) noexcept nogil:
+    if request.verb == PAUSE:
+        conclude(engine, request, DONE)
+    elif request.place == PARKED:
+        review_parked(engine, request)
+    elif request.place == ASLEEP:
+        attempt(engine, request)
+    elif request.place == BACKING_OFF:
+        resend(engine, request)
+    else:
+        survives_time_out(engine, request)

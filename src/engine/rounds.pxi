@@ -1,0 +1,118 @@
+# A round is all that is queued on a link, written as one pipeline:
+#
+#     [INFO replication]   call, call, ...   [WAIT]
+#
+# The survey goes first, so that a replica which has appeared is known before any result counts.
+
+from libc.stdint cimport int64_t, uint64_t
+
+cdef enum:
+    MAX_CALL_OPERATIONS = 256  # Under a millisecond of the server, and under 3,999 arguments.
+    MAX_ROUND_OPERATIONS = 512
+    MAX_IN_FLIGHT = 4096
+    MAX_UNSENT_BYTES = 1 << 18
+
+cdef int64_t SURVEY_INTERVAL_NS = SECOND
+
+
+cdef inline bint needs_replicas(Request* request) noexcept nogil:
+    return request.lease_ms > 0 and request.verb != LINGER
+
+
+cdef inline int replicas_to_await(Node* node) noexcept nogil:
+    return 0 if node.refuses_wait else node.replicas_required
+
+
+cdef void expect(
+    Engine* engine, Link* link, Expected what, int count, bint acknowledged
+) noexcept nogil:
+    cdef Expectation expectation = Expectation(what, count, acknowledged, engine.now_ns)
+    put(&link.expectations, <char*>&expectation, sizeof(Expectation))
+
+
+cdef inline bint can_share_call(Engine* engine, Request* first, Request* other) noexcept nogil:
+    return not (
+        first.alone or other.alone or first.redirected_to != NULL or other.redirected_to != NULL
+        or first.with_source != other.with_source
+        or (engine.calls_by_slot and first.grant.name.slot != other.grant.name.slot)
+    )
+
+
+cdef void write_calls(Engine* engine, Link* link, Hook* group, bint acknowledged) noexcept nogil:
+    """Send a list of requests that share a script, in as few calls as they allow."""
+    cdef Request* call[MAX_CALL_OPERATIONS]
+    cdef Request* request = <Request*>list_first(group)
+    cdef int count
+    while request != NULL:
+        count = 0
+        while request != NULL and count < MAX_CALL_OPERATIONS and (
+            count == 0 or can_share_call(engine, call[0], request)
+        ):
+            call[count] = request
+            count += 1
+            unhook(&request.in_link)
+            list_append(&link.in_flight, &request.in_link, request)
+            request.place = IN_FLIGHT
+            request.sent_ns = engine.now_ns
+            request.sent_at_stir = engine.stirs
+            if request.verb == ACQUIRE and engine.now_ns < request.deadline_ns:
+                request.enlisted = is_fair(request.grant.kind) or is_write(request.grant.kind)
+            request = <Request*>list_first(group)
+        if call[0].redirected_to != NULL:
+            put_header(&link.output, c"*", 1)
+            put_word(&link.output, "ASKING")
+            expect(engine, link, ANYTHING, 0, False)
+        put_call(engine, &link.output, call, count)
+        expect(engine, link, RESULTS, count, acknowledged)
+        link.in_flight_count += count
+
+
+cdef inline bint has_round(Link* link) noexcept nogil:
+    # A WAIT blocks its connection, so what comes meanwhile gathers into the next round.
+    return (list_first(&link.queue) != NULL and not link.awaiting_replicas
+            and link.in_flight_count < MAX_IN_FLIGHT and link.output.size < MAX_UNSENT_BYTES)
+
+
+cdef void write_round(Engine* engine, Link* link) noexcept nogil:
+    cdef Node* node = link.node
+    cdef Hook groups[SCRIPT_COUNT]
+    cdef uint64_t used = 0
+    cdef int count = 0, index
+    cdef bint writes_leases = False
+    cdef Request* request
+    while count < MAX_ROUND_OPERATIONS and list_first(&link.queue) != NULL:
+        request = <Request*>list_first(&link.queue)
+        if request.verb == RENEW and not is_valid(engine, request.grant):
+            conclude(engine, request, GONE)
+            continue
+        index = script_index(request)
+        if not used >> index & 1:
+            used |= <uint64_t>1 << index
+            list_init(&groups[index])
+        unhook(&request.in_link)
+        list_append(&groups[index], &request.in_link, request)
+        writes_leases |= needs_replicas(request)
+        count += 1
+    if count == 0:
+        return
+    record(&engine.meters[0], BATCH_SIZE, count)
+
+    if writes_leases and engine.now_ns - node.surveyed_ns > SURVEY_INTERVAL_NS:
+        node.surveyed_ns = engine.now_ns
+        if not node.refuses_info:
+            put_header(&link.output, c"*", 2)
+            put_word(&link.output, "INFO")
+            put_word(&link.output, "replication")
+            expect(engine, link, SURVEY, 0, False)
+
+    cdef int replicas = replicas_to_await(node) if writes_leases else 0
+    while used:
+        write_calls(engine, link, &groups[trailing_zeros(used)], replicas > 0)
+        used &= used - 1
+    if replicas:
+        put_header(&link.output, c"*", 3)
+        put_word(&link.output, "WAIT")
+        put_number(&link.output, replicas)
+        put_number(&link.output, engine.silence_ns[<int>link.role] // 2 // MS)
+        expect(engine, link, ACKNOWLEDGEMENT, replicas, False)
+        link.awaiting_replicas = True

@@ -1,0 +1,269 @@
+# The engine's data. Engine.mutex guards all of it, except where a comment names another owner.
+#
+# Whoever holds the mutex runs the engine's logic: its own thread, or a caller that submits work.
+# Nobody takes the GIL, touches a Python object or waits for I/O while holding it.
+
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+cpdef enum Kind:
+    PLAIN, FENCED, STRIPE  # One contender per client: these queue in the process.
+    FAIR, FENCED_FAIR, READ, WRITE, FENCED_WRITE
+
+cpdef enum Verb:
+    # Within a round, calls go out in this order, so a release precedes the next acquire.
+    RELEASE, LINGER, HAND_OVER, RECOUNT, ACQUIRE, RENEW, INSPECT, FORCE
+    PAUSE, AWAIT_CLOSE  # These two never reach a server.
+
+cpdef enum Role:
+    RENEWING, COMMANDING, LISTENING  # In the order in which they are connected.
+
+cpdef enum Outcome:
+    PENDING, DONE, BUSY, GONE, NAME_IN_USE, SPLIT_SLOTS, UNAVAILABLE, UNSAFE, CLOSED, CANCELLED
+
+cdef enum:
+    KIND_COUNT = 8
+    SCRIPT_COUNT = 8 * KIND_COUNT
+    ROLE_COUNT = 3
+    SLOT_COUNT = 16384
+    MAX_NODES = 4096
+    CLIENT_ID_BYTES = 36
+    PROBLEM_BYTES = 320
+
+cdef enum TimerKind:
+    REQUEST_TIMER, GRANT_TIMER, SUBSCRIPTION_TIMER, LINK_TIMER
+
+cdef enum GrantState:
+    WANTED, HELD, RELEASED, LOST
+
+cdef enum Place:
+    STAGED  # Built by a caller, and not yet submitted.
+    PARKED  # Behind the contender for its name.
+    ASLEEP  # Until a release message or its timer.
+    QUEUED
+    IN_FLIGHT  # Also while it awaits a replica's acknowledgement.
+    BACKING_OFF
+    RIDING  # A release that travels inside the next waiter's hand-over.
+    RETIRED  # The engine is done with it.
+
+cdef enum Expected:
+    RESULTS, SURVEY, ACKNOWLEDGEMENT, ANYTHING
+
+cdef enum Phase:
+    RUNNING, DRAINING, STOPPED, JOINED
+
+# A key that this client holds, wants or asks about. Its bytes follow the struct.
+cdef struct Name:
+    Entry entry
+    Grant* holder  # The valid local holder, for kinds that queue in the process.
+    Hook waiters  # Requests in arrival order. The first is the contender.
+    int64_t turn_started_ns  # Since when this client has kept the lock from others; or 0.
+    int64_t yield_until_ns  # Local waiters stand back until then.
+    uint32_t references  # Grants. 0 until it is in Engine.names.
+    uint16_t slot
+    bint has_brace
+
+# One outermost hold, from its first attempt on: one field in the lock's hash.
+cdef struct Grant:
+    Timer timer  # The next check, or else the end of validity.
+    Name* name
+    uint64_t number
+    int64_t token
+    int64_t acquired_ns
+    int64_t valid_until_ns
+    int64_t renew_until_ns  # 0 when only checked.
+    void* levels  # Owned by the GIL: the newest open Hold, borrowed.
+    uint32_t references  # Requests, events and Holds.
+    uint32_t depth
+    uint8_t state  # A GrantState.
+    uint8_t loss  # The Tally that says why it was lost.
+    uint8_t kind
+    uint8_t group
+    uint8_t adopted  # A caller has been handed it.
+    uint8_t checking  # A renewal is under way.
+
+cdef struct Request:
+    Timer timer
+    Hook in_engine  # Engine.requests; before that, its caller's staged list.
+    Hook in_link
+    Hook in_name
+    Hook in_subscription
+    Engine* engine
+    Grant* grant
+    Bell* bell  # NULL once no caller waits for it; it is then freed as it retires.
+    Verb verb
+    Place place
+    Outcome outcome
+    int64_t value  # The script's answer.
+    char* problem  # Why it last failed, or NULL.
+
+    int64_t lease_ms  # 0: leave the expiry alone.
+    int64_t detail  # The verb's own argument: see the scripts.
+    uint64_t other_number  # The field of a predecessor, or of the owner's write lock.
+    Request* predecessor  # The release that rides in this acquire.
+    Subscription* subscription
+    Node* redirected_to  # By ASK, for one attempt.
+
+    int64_t started_ns
+    int64_t deadline_ns  # The end of the caller's wait.
+    int64_t give_up_ns  # The end of this attempt and its retries.
+    int64_t sent_ns
+    uint64_t sent_at_stir
+    int redirections
+
+    bint reenters
+    bint waiting  # It has found the lock busy, so it rides out outages until its deadline.
+    bint poked  # The lock was freed here while its attempt was under way.
+    bint uncertain  # It may have run without our learning the result.
+    bint enlisted  # The server lists it as a waiter.
+    bint alone  # Sent in a call of its own, to isolate a failure.
+    bint with_source  # The server lacks its script.
+
+# A channel that local waiters listen to. Its bytes follow the struct.
+cdef struct Subscription:
+    Entry entry
+    Timer timer  # Ends it a little after its last waiter leaves.
+    Hook in_engine
+    Hook waiters
+    Link* link  # Where it was last subscribed, if that connection still stands.
+    uint64_t stirred_at  # Engine.stirs at its last message or confirmation.
+    uint16_t slot
+
+# One reply that a link is owed.
+cdef struct Expectation:
+    Expected what
+    int count  # The requests that it answers, or the replicas that were asked for.
+    bint acknowledged  # A WAIT follows it.
+    int64_t sent_ns
+
+cdef struct Link:
+    Timer timer  # Drops the connection when replies stop.
+    Node* node
+    Role role
+    int fd  # -1 when down. Only the engine's thread closes it.
+    void* tls  # NULL, or a Python object that owns `fd`.
+    bint borrowed  # Someone is doing I/O, and owns `output` and `input` without the mutex.
+    bint doomed
+    bint wanted
+    bint ever_connected
+    bint awaiting_replicas
+    Buffer output
+    Buffer input
+    Buffer expectations  # Expectation structs, oldest first.
+    Buffer outbox  # Commands of a listening link that are not yet in `output`.
+    Hook queue
+    Hook in_flight
+    Hook unacknowledged
+    int in_flight_count
+    int64_t round_trip_ns
+    int64_t heard_ns
+
+cdef struct Node:
+    Link links[ROLE_COUNT]
+    char* address  # "host:port" in a Cluster. Node 0 has "": wherever the client was pointed.
+    int index
+    int replicas_required
+    bint connecting
+    bint refuses_wait
+    bint refuses_info
+    int64_t surveyed_ns
+    char problem[PROBLEM_BYTES]
+
+cdef struct Engine:
+    # Constant once the thread runs.
+    char client_id[CLIENT_ID_BYTES]
+    int64_t lease_ms
+    int64_t timeout_ns
+    int64_t retry_ns
+    int64_t silence_ns[ROLE_COUNT]
+    bint follows_replicas
+    bint broadcasts
+    int wakeup[2]
+    pthread_t thread
+    Semaphore events_posted
+
+    pthread_mutex_t mutex
+    int64_t now_ns  # Read afresh whenever the mutex is taken.
+    Phase phase
+    int64_t drain_until_ns
+    bint exiting  # The interpreter is going: the GIL, and so TLS, is out of bounds.
+
+    bint sleeping
+    int64_t wakers  # Atomic: threads about to write to `wakeup`, which must stay open for them.
+    bint nudged  # The thread has something new to look at.
+    int64_t alarm_ms  # The thread looks at the wheel no later than this.
+    Link* fresh_link  # Was given work in this critical section.
+    bint owes_wake  # Must call wake_threads after unlocking.
+
+    Hook requests
+    Hook events
+    bint events_signalled
+    Table names
+    Table channels
+    Hook subscriptions
+    uint64_t stirs
+    Buffer scratch
+    bint refresh_asked
+    bint channels_refused
+
+    bint clustered
+    bint calls_by_slot
+    int default_replicas
+    int node_count
+    Node* nodes[MAX_NODES]
+    uint16_t node_of_slot[SLOT_COUNT]
+
+    Meter meters[MAX_GROUPS]  # Group 0 also has the figures that belong to no lock.
+    Wheel wheel
+
+
+cdef inline void engine_lock(Engine* engine) noexcept nogil:
+    pthread_mutex_lock(&engine.mutex)
+    engine.now_ns = clock_ns()
+
+
+cdef inline void engine_unlock(Engine* engine) noexcept nogil:
+    """Unlock, then wake whoever this critical section made work for."""
+    engine.nudged |= engine.fresh_link != NULL
+    engine.fresh_link = NULL
+    cdef bint wake_engine = engine.nudged and engine.sleeping
+    cdef bint wake_callers = engine.owes_wake
+    if wake_engine:
+        engine.sleeping = False
+        atomic_add(&engine.wakers, 1)
+    engine.owes_wake = False
+    pthread_mutex_unlock(&engine.mutex)
+    if wake_engine:
+        wakeup_set(engine.wakeup)
+        atomic_add(&engine.wakers, -1)
+    if wake_callers:
+        wake_threads(False)
+
+
+cdef inline void set_timer(Engine* engine, Timer* timer, int64_t due_ns) noexcept nogil:
+    if due_ns == NEVER:
+        timer_cancel(timer)
+        return
+    wheel_set(&engine.wheel, timer, (due_ns + MS - 1) // MS)
+    if timer.due_ms < engine.alarm_ms:
+        engine.alarm_ms = timer.due_ms
+        engine.nudged = True
+
+
+cdef inline bint queues_locally(int kind) noexcept nogil:
+    return kind <= STRIPE
+
+
+cdef inline bint is_fair(int kind) noexcept nogil:
+    return kind == FAIR or kind == FENCED_FAIR
+
+
+cdef inline bint is_write(int kind) noexcept nogil:
+    return kind == WRITE or kind == FENCED_WRITE
+
+
+cdef inline bint is_fenced(int kind) noexcept nogil:
+    return kind == FENCED or kind == FENCED_FAIR or kind == FENCED_WRITE
+
+
+cdef inline Meter* meter_of(Engine* engine, Grant* grant) noexcept nogil:
+    return &engine.meters[grant.group]

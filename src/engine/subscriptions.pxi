@@ -1,0 +1,154 @@
+# Release messages, on one listening connection per server.
+#
+# No release is missed between a refusal and the subscription: a confirmation wakes the channel's
+# waiters just as a message does, and a waiter sleeps only if neither came since its attempt.
+
+from libc.stdint cimport int64_t, uint32_t
+from libc.string cimport memcpy
+
+cdef int64_t SUBSCRIPTION_LINGER_NS = 100 * MS  # Saves a busy name from subscribing every time.
+cdef int64_t PING_AFTER_NS = SECOND
+
+
+cdef inline char* channel_bytes(Subscription* subscription) noexcept nogil:
+    return <char*>subscription + sizeof(Subscription)
+
+
+cdef Subscription* subscription_for(Engine* engine, Grant* grant) noexcept nogil:
+    cdef Buffer* channel = &engine.scratch
+    channel.size = 0
+    put_waiting_channel(engine, channel, grant)
+    cdef uint32_t hash = hash_bytes(channel.data, channel.size)
+    cdef Subscription* subscription = <Subscription*>table_find(
+        &engine.channels, channel.data, channel.size, hash
+    )
+    if subscription == NULL:
+        subscription = <Subscription*>allocate(sizeof(Subscription) + channel.size)
+        memcpy(channel_bytes(subscription), channel.data, channel.size)
+        subscription.entry.hash = hash
+        subscription.entry.size = channel.size
+        subscription.timer.kind = SUBSCRIPTION_TIMER
+        subscription.slot = slot_of(channel.data, channel.size)
+        list_init(&subscription.waiters)
+        list_append(&engine.subscriptions, &subscription.in_engine, subscription)
+        table_add(&engine.channels, &subscription.entry)
+    return subscription
+
+
+cdef bint listen(Engine* engine, Request* request) noexcept nogil:
+    """Join the lock's channel after a refusal. True if it stirred since the attempt was sent."""
+    if request.subscription == NULL:
+        request.subscription = subscription_for(engine, request.grant)
+        timer_cancel(&request.subscription.timer)
+        list_append(&request.subscription.waiters, &request.in_subscription, request)
+    subscribe(engine, request.subscription)
+    return request.subscription.stirred_at > request.sent_at_stir
+
+
+cdef void stop_listening(Engine* engine, Request* request) noexcept nogil:
+    cdef Subscription* subscription = request.subscription
+    if subscription != NULL:
+        unhook(&request.in_subscription)
+        request.subscription = NULL
+        if list_first(&subscription.waiters) == NULL:
+            set_timer(engine, &subscription.timer, engine.now_ns + SUBSCRIPTION_LINGER_NS)
+
+
+cdef void tell_listener(
+    Engine* engine, Link* link, const char* command, const char* argument, size_t size
+) noexcept nogil:
+    # Not straight into `output`, which the engine's thread may be sending without the mutex.
+    put_header(&link.outbox, c"*", 2)
+    put_word(&link.outbox, command)
+    put_argument(&link.outbox, argument, size)
+    engine.nudged = True
+
+
+cdef void unsubscribe(Engine* engine, Subscription* subscription) noexcept nogil:
+    cdef char* channel = channel_bytes(subscription)
+    cdef size_t size = subscription.entry.size
+    if subscription.link != NULL:
+        tell_listener(engine, subscription.link, "UNSUBSCRIBE", channel, size)
+        if engine.clustered:
+            tell_listener(engine, subscription.link, "SUNSUBSCRIBE", channel, size)
+        subscription.link = NULL
+
+
+cdef void subscribe(Engine* engine, Subscription* subscription) noexcept nogil:
+    """See that it is subscribed, on a live connection to the node that has its slot."""
+    cdef Link* link = &node_for(engine, subscription.slot).links[<int>LISTENING]
+    cdef char* channel = channel_bytes(subscription)
+    if subscription.link == link:
+        if engine.now_ns - link.heard_ns > PING_AFTER_NS:
+            link.heard_ns = engine.now_ns
+            tell_listener(engine, link, "PING", "", 0)
+        return
+    unsubscribe(engine, subscription)
+    if link.fd < 0:
+        link.wanted = engine.nudged = True
+        return
+    subscription.link = link
+    tell_listener(engine, link, "SUBSCRIBE", channel, subscription.entry.size)
+    if engine.clustered:
+        tell_listener(engine, link, "SSUBSCRIBE", channel, subscription.entry.size)
+
+
+cdef void restore_subscriptions(Engine* engine, Link* dropped) noexcept nogil:
+    """After a change of connections or routes. `dropped` may be NULL."""
+    cdef Hook* hook = engine.subscriptions.next
+    cdef Subscription* subscription
+    while hook.item != NULL:
+        subscription = <Subscription*>hook.item
+        if subscription.link == dropped:
+            subscription.link = NULL
+        if list_first(&subscription.waiters) != NULL:
+            subscribe(engine, subscription)
+        hook = hook.next
+
+
+cdef void end_subscription(Engine* engine, Subscription* subscription) noexcept nogil:
+    unsubscribe(engine, subscription)
+    timer_cancel(&subscription.timer)
+    unhook(&subscription.in_engine)
+    table_remove(&engine.channels, &subscription.entry)
+    deallocate(subscription)
+
+
+cdef void subscription_timer_fired(Engine* engine, Timer* timer) noexcept nogil:
+    end_subscription(engine, <Subscription*>(<char*>timer - sizeof(Entry)))
+
+
+cdef void stir(Engine* engine, Subscription* subscription) noexcept nogil:
+    cdef Hook* hook = subscription.waiters.next
+    engine.stirs += 1
+    subscription.stirred_at = engine.stirs
+    while hook.item != NULL:
+        if (<Request*>hook.item).place == ASLEEP:
+            attempt(engine, <Request*>hook.item)
+        hook = hook.next
+
+
+cdef void handle_push(Engine* engine, Link* link, Value* push) noexcept nogil:
+    """Whatever arrives on a listening connection. Only what names one of our channels matters."""
+    if push.type == ERROR:
+        if starts_with(push, "MOVED "):
+            ask_for_routes(engine)
+        elif not engine.channels_refused and not (
+            count_in(push, "SSUBSCRIBE") or count_in(push, "SUNSUBSCRIBE")  # Before Redis 7.
+        ):
+            engine.channels_refused = True
+            emit(engine, CHANNELS_REFUSED, link.node)
+    if push.type != ARRAY or push.number != 3:
+        return
+    cdef Value kind = take_value(push)
+    cdef Value channel = take_value(push)
+    if kind.type != TEXT or channel.type != TEXT or starts_with(&kind, "unsubscribe"):
+        return
+    cdef Subscription* subscription = <Subscription*>table_find(
+        &engine.channels, channel.data, channel.size, hash_bytes(channel.data, channel.size)
+    )
+    if subscription == NULL:
+        return
+    if starts_with(&kind, "sunsubscribe") and subscription.link == link:
+        ask_for_routes(engine)  # The slot has moved, and the new routes will move the channel.
+    stir(engine, subscription)

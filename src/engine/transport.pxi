@@ -1,0 +1,56 @@
+# The transport seam: the only reads and writes of a connection. Call these without the mutex.
+# Each returns the bytes moved, 0 when it would block, or BROKEN.
+#
+# The standard library's TLS needs the GIL. Only the engine's thread uses it: on the main thread a
+# signal handler could run, and raise, in the middle of a record.
+
+from cpython.buffer cimport PyBUF_READ, PyBUF_WRITE
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from libc.errno cimport EAGAIN, EINTR, errno
+
+from ssl import SSLWantReadError, SSLWantWriteError
+
+cdef enum:
+    BROKEN = -1
+
+
+cdef ssize_t move_through_tls(void* tls, char* data, size_t size, bint sending) noexcept with gil:
+    # The socket's C-level object, since gevent's wrapper belongs to the thread that made it.
+    try:
+        channel = (<object>tls)._sslobj
+        if sending:
+            return channel.write(PyMemoryView_FromMemory(data, size, PyBUF_READ))
+        return channel.read(size, PyMemoryView_FromMemory(data, size, PyBUF_WRITE)) or BROKEN
+    except (SSLWantReadError, SSLWantWriteError):
+        return 0
+    except Exception:
+        return BROKEN
+
+
+cdef inline ssize_t socket_result(ssize_t moved) noexcept nogil:
+    if moved > 0:
+        return moved
+    return 0 if moved < 0 and (errno == EAGAIN or errno == EINTR) else BROKEN
+
+
+cdef ssize_t transport_send(Link* link, char* data, size_t size) noexcept nogil:
+    if link.tls != NULL:
+        return move_through_tls(link.tls, data, size, True)
+    return socket_result(send(link.fd, data, size, MSG_NOSIGNAL))
+
+
+cdef ssize_t transport_receive(Link* link, char* data, size_t size) noexcept nogil:
+    """`size` exceeds a TLS record, so nothing is left decrypted where poll cannot see it."""
+    if link.tls != NULL:
+        return move_through_tls(link.tls, data, size, False)
+    return socket_result(recv(link.fd, data, size, 0))
+
+
+cdef void transport_close(Engine* engine, Link* link) noexcept nogil:
+    """Unlike the others, with the mutex."""
+    shutdown(link.fd, SHUT_RDWR)
+    forget_private_fd(link.fd, link.tls == NULL)
+    if link.tls != NULL:
+        emit(engine, TLS_DROPPED, link.node).tls = link.tls
+    link.fd = -1
+    link.tls = NULL
