@@ -1,0 +1,96 @@
+"""The blocking interface, for threads and gevent."""
+
+from collections.abc import Callable, Iterable
+from typing import Self, cast
+
+from fastlock import _plans
+from fastlock._client import BaseClient
+from fastlock._core import (
+    AcquireMany,
+    BlockingLock,
+    Close,
+    Hold,
+    ReleaseMany,
+    Steps,
+    current_owner,
+    make_terms,
+    run_blocking,
+)
+from fastlock._redlock import MajorityTarget
+from fastlock._striped import BaseStripedLock
+from fastlock._types import Duration
+
+
+class Lock(BlockingLock):
+    """A lock of any kind. It holds no state of its own, so any thread may use it."""
+
+    __slots__ = ()
+
+    def is_locked(self) -> bool:
+        """Whether anyone holds it."""
+        return run_blocking(Steps(_plans.is_locked(self._target)))
+
+    def is_owned(self) -> bool:
+        """Whether the caller holds it, as confirmed by the server."""
+        return run_blocking(Steps(_plans.is_owned(self._target, current_owner())))
+
+    def hold_count(self) -> int:
+        """How many of the caller's holds are open, as confirmed by the server."""
+        return run_blocking(Steps(_plans.hold_count(self._target, current_owner())))
+
+    def remaining(self) -> float | None:
+        """The seconds left on the server, or None if it is free."""
+        return run_blocking(Steps(_plans.remaining(self._target)))
+
+    def force_unlock(self) -> bool:
+        """Break it, whoever holds it, and wake its waiters. False if there was nothing to break."""
+        return run_blocking(Steps(_plans.force(self._target)))
+
+
+class StripedLock(BaseStripedLock[Lock]):
+    def try_lock_any(
+        self,
+        *,
+        lease: Duration | None = None,
+        max_hold: Duration | None = None,
+        on_lost: Callable[[Hold], object] | None = None,
+    ) -> Hold | None:
+        """Take a free stripe, or return None if all are busy. `hold.stripe` says which."""
+        terms = make_terms(False, 0, lease, max_hold, on_lost)
+        return cast(Hold | None, run_blocking(self._any.acquire(terms)))
+
+
+class Client(BaseClient[Lock, StripedLock]):
+    """Makes locks on one Redis deployment. Make one per process, and share it."""
+
+    _lock_class = Lock
+    _striped_class = StripedLock
+
+    def try_lock_many(
+        self, names: Iterable[str], *, lease: Duration | None = None
+    ) -> list[Hold | None]:
+        """Try independent locks in a few round trips. An error gives all of them back."""
+        return run_blocking(AcquireMany(self, names, make_terms(False, 0, lease)))
+
+    def unlock_many(self, holds: Iterable[Hold | None]) -> None:
+        """Release all of them, and then raise the first error, if there was one."""
+        run_blocking(ReleaseMany(holds))
+
+    def close(self) -> None:
+        """End all waits. Open holds are reported lost, and their keys are left to expire."""
+        run_blocking(Close(self))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class RedLock(Lock):
+    """A lock on a strict majority of independent servers."""
+
+    __slots__ = ()
+
+    def __init__(self, name: str, clients: Iterable[Client]) -> None:
+        super().__init__(MajorityTarget(name, clients, Client))

@@ -1,0 +1,199 @@
+"""What the blocking and asyncio clients share: options, and the making of locks."""
+
+import weakref
+from collections.abc import Callable, Coroutine, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
+
+from fastlock._address import address_of
+from fastlock._core import (
+    METRICS_MAX_GROUPS,
+    BaseLock,
+    ClientCore,
+    Kind,
+    NamedTarget,
+    Session,
+    Target,
+    checked_name,
+    duration_ns,
+    lease_ms,
+)
+from fastlock._exclusive import exclusive
+from fastlock._metrics import DEFAULT_GROUP, Figures, Metrics
+from fastlock._metrics_files import GROUP_NAME_BYTES
+from fastlock._multi import MultiTarget
+from fastlock._scripts import define_scripts
+from fastlock._settings import Settings
+from fastlock._supervisor import Supervisor
+from fastlock._types import Duration, Server
+
+LockT = TypeVar("LockT", bound=BaseLock)
+StripedT = TypeVar("StripedT")
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+MIN_WATCHDOG_LEASE_S = 0.1
+MAX_REPLICAS = 100
+FENCED_KINDS = {Kind.PLAIN: Kind.FENCED, Kind.FAIR: Kind.FENCED_FAIR, Kind.WRITE: Kind.FENCED_WRITE}
+
+define_scripts()
+
+
+class Decorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[Parameters, Coroutine[Any, Any, Result]], /
+    ) -> Callable[Parameters, Coroutine[Any, Any, Result | None]]: ...
+    @overload
+    def __call__(
+        self, function: Callable[Parameters, Result], /
+    ) -> Callable[Parameters, Result | None]: ...
+
+
+@dataclass(frozen=True)
+class ReadWriteLock(Generic[LockT]):
+    """Any number of holders of `read`, or one of `write`."""
+
+    read: LockT
+    write: LockT
+
+
+def _checked_groups(groups: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(groups, str):
+        raise TypeError(f"metric_groups must be a list, such as [{groups!r}]")
+    names = tuple(dict.fromkeys(checked_name(group, "a metric group") for group in groups))
+    if len(names) >= METRICS_MAX_GROUPS:
+        raise ValueError(f"a client may have {METRICS_MAX_GROUPS - 1} metric groups at most")
+    if any(len(name.encode()) > GROUP_NAME_BYTES for name in names):
+        raise ValueError(f"a metric group's name may have {GROUP_NAME_BYTES} bytes at most")
+    return tuple(name for name in names if name != DEFAULT_GROUP)
+
+
+class BaseClient(ClientCore, Generic[LockT, StripedT]):
+    _lock_class: type[LockT]
+    _striped_class: Callable[[ClientCore, str, int, type[LockT]], StripedT]
+
+    def __init__(
+        self,
+        server: Server | None = None,
+        *,
+        watchdog_lease: Duration = 30,
+        timeout: Duration = 3,
+        retry_interval: Duration = 0.1,
+        prefix: str = "",
+        replicas: int | Literal["auto"] = "auto",
+        allow_eviction: bool = False,
+        broadcast: bool = True,
+        metric_groups: Iterable[str] = (),
+    ) -> None:
+        """Does no I/O: the client connects on first use, and again in each forked child."""
+        if replicas != "auto" and (type(replicas) is not int or not 0 <= replicas <= MAX_REPLICAS):
+            raise ValueError(
+                f'replicas must be "auto" or a number from 0 to {MAX_REPLICAS}, not {replicas!r}'
+            )
+        lease_ns = duration_ns(watchdog_lease, "watchdog_lease", False, MIN_WATCHDOG_LEASE_S)
+        self._settings = Settings(
+            address=address_of(server),
+            watchdog_lease_ms=lease_ns // 1_000_000,
+            timeout_ns=duration_ns(timeout, "timeout", False, 0.001),
+            retry_interval_ns=duration_ns(retry_interval, "retry_interval", False, 0.001),
+            replicas=None if replicas == "auto" else replicas,
+            allow_eviction=allow_eviction,
+            broadcast=broadcast,
+            metric_groups=_checked_groups(metric_groups),
+        )
+        address = self._settings.address
+        place = f"{address}/{address.seeds[0].settings.get('db', 0)}"
+        encoded_prefix = b"" if prefix == "" else checked_name(prefix, "prefix").encode()
+        super().__init__(encoded_prefix, self._settings.metric_groups, place)
+
+    def __repr__(self) -> str:
+        return f"<fastlock client of {self._place}>"
+
+    def _start_session(self) -> Session:
+        session = Supervisor(self._settings).session
+        weakref.finalize(self, session.begin_closing).atexit = False
+        return session
+
+    def _named(
+        self, name: str, kind: Kind, reentrant: bool, fenced: bool, token_ttl: Duration | None
+    ) -> LockT:
+        if token_ttl is not None and not fenced:
+            raise ValueError("token_ttl is about the fencing token, so it needs fenced=True")
+        token_ttl_ms = 0 if token_ttl is None else lease_ms(token_ttl, "token_ttl")
+        kind = FENCED_KINDS[kind] if fenced else kind
+        return self._lock_class(NamedTarget(self, name, kind, reentrant, token_ttl_ms))
+
+    def get_lock(
+        self,
+        name: str,
+        *,
+        reentrant: bool = True,
+        fenced: bool = False,
+        token_ttl: Duration | None = None,
+    ) -> LockT:
+        """The plain lock. Lock objects are cheap, do no I/O and can be shared."""
+        return self._named(name, Kind.PLAIN, reentrant, fenced, token_ttl)
+
+    def get_fair_lock(
+        self,
+        name: str,
+        *,
+        reentrant: bool = True,
+        fenced: bool = False,
+        token_ttl: Duration | None = None,
+    ) -> LockT:
+        """A lock that is granted in order of arrival, across processes."""
+        return self._named(name, Kind.FAIR, reentrant, fenced, token_ttl)
+
+    def get_read_write_lock(
+        self,
+        name: str,
+        *,
+        reentrant: bool = True,
+        fenced: bool = False,
+        token_ttl: Duration | None = None,
+    ) -> ReadWriteLock[LockT]:
+        """`fenced` applies to the write lock."""
+        return ReadWriteLock(
+            self._named(name, Kind.READ, reentrant, False, None),
+            self._named(name, Kind.WRITE, reentrant, fenced, token_ttl),
+        )
+
+    def get_multi_lock(self, *names_or_locks: str | LockT) -> LockT:
+        """A lock that takes all of these or none."""
+        return self._lock_class(MultiTarget(self, map(self._target_of, names_or_locks)))
+
+    def _target_of(self, member: str | LockT) -> Target:
+        if isinstance(member, BaseLock):
+            return member._target
+        if isinstance(member, list | tuple | set):
+            raise TypeError("get_multi_lock takes names one by one: write get_multi_lock(*names)")
+        return NamedTarget(self, member)
+
+    def get_striped_lock(self, name: str, stripes: int) -> StripedT:
+        """`stripes` plain locks, for data that is split into as many segments."""
+        return self._striped_class(self, name, stripes, self._lock_class)
+
+    def exclusive(
+        self,
+        name: str,
+        *,
+        wait: Duration | None = 0,
+        min_hold: Duration | None = None,
+        max_hold: Duration | None = None,
+        on_busy: Callable[..., Any] | None = None,
+    ) -> Decorator:
+        """Decorate a plain or async function so that one call per name runs at a time.
+
+        `name` is filled from the call's arguments. A call that finds it busy returns
+        `on_busy(*args, **kwargs)`, or None. `min_hold` keeps the name taken for that long from
+        the start, even if the function returns or the process ends sooner.
+        """
+        return exclusive(self, name, wait, min_hold, max_hold, on_busy)
+
+    def metrics(self) -> Metrics:
+        """A snapshot of this client's figures in this process."""
+        names = (DEFAULT_GROUP, *self._settings.metric_groups)
+        blocks = map(Figures.read, self._session().read_metrics())
+        return Metrics(dict(zip(names, blocks, strict=True)))

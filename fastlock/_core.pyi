@@ -1,0 +1,381 @@
+import enum
+import mmap
+import socket
+from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Any, Generic, NoReturn, Self, TypeVar, final
+
+from typing_extensions import disjoint_base
+
+from fastlock._types import Duration
+
+_T = TypeVar("_T")
+_T_co = TypeVar("_T_co", covariant=True)
+
+METRICS_BLOCK_BYTES: int
+METRICS_BUCKET_COUNT: int
+METRICS_MAX_GROUPS: int
+METRICS_SUB_BUCKET_BITS: int
+deadline_variable: ContextVar[int]
+
+class Kind(enum.IntEnum):
+    PLAIN = 0
+    FENCED = 1
+    STRIPE = 2
+    FAIR = 3
+    FENCED_FAIR = 4
+    READ = 5
+    WRITE = 6
+    FENCED_WRITE = 7
+
+class Verb(enum.IntEnum):
+    RELEASE = 0
+    LINGER = 1
+    HAND_OVER = 2
+    RECOUNT = 3
+    ACQUIRE = 4
+    RENEW = 5
+    INSPECT = 6
+    FORCE = 7
+    PAUSE = 8
+    AWAIT_CLOSE = 9
+
+class Role(enum.IntEnum):
+    RENEWING = 0
+    COMMANDING = 1
+    LISTENING = 2
+
+class Outcome(enum.IntEnum):
+    PENDING = 0
+    DONE = 1
+    BUSY = 2
+    GONE = 3
+    NAME_IN_USE = 4
+    SPLIT_SLOTS = 5
+    UNAVAILABLE = 6
+    UNSAFE = 7
+    CLOSED = 8
+    CANCELLED = 9
+
+class EventKind(enum.IntEnum):
+    HOLD_LOST = 0
+    HOLD_ABANDONED = 1
+    HOLD_OVERDUE = 2
+    CONNECT = 3
+    REFRESH_ROUTES = 4
+    REPLICAS_SURVEYED = 5
+    TLS_DROPPED = 6
+    WAIT_REFUSED = 7
+    INFO_REFUSED = 8
+    CHANNELS_REFUSED = 9
+    ENGINE_STOPPED = 10
+
+def define_script(
+    kind: Kind,
+    verb: Verb,
+    *,
+    source: bytes,
+    sha: bytes,
+    action: bytes,
+    helper_prefixes: list[bytes],
+    arguments: bytes,
+) -> None: ...
+def monotonic_ns() -> int: ...
+def duration_ns(
+    duration: Duration, what: str, may_be_endless: bool = ..., least_s: float = ...
+) -> int: ...
+def lease_ms(lease: Duration, what: str = ...) -> int: ...
+def checked_name(name: str, what: str = ...) -> str: ...
+def close_in_children(fd: int) -> None: ...
+def close_private(fd: int) -> None: ...
+
+@final
+class Owner: ...
+
+def current_owner() -> Owner: ...
+
+@final
+class Interrupt:
+    def set(self) -> None: ...
+    def clear(self) -> None: ...
+    def is_set(self) -> bool: ...
+
+@final
+class Terms:
+    @property
+    def owner(self) -> Owner: ...
+    @property
+    def deadline_ns(self) -> int: ...
+    @property
+    def lease_ms(self) -> int: ...
+    def for_member(self, deadline_ns: int) -> Terms: ...
+
+def make_terms(
+    awaited: bool,
+    wait: Duration | None = None,
+    lease: Duration | None = None,
+    max_hold: Duration | None = None,
+    on_lost: Callable[[Any], object] | None = None,
+    interrupt: Interrupt | None = None,
+    cancel_on_lost: bool = ...,
+    insists: bool = ...,
+    min_hold: Duration | None = None,
+) -> Terms: ...
+
+@final
+class Session:
+    def __new__(
+        cls,
+        *,
+        client_id: bytes,
+        lease_ms: int,
+        timeout_ns: int,
+        retry_ns: int,
+        replicas: int | None,
+        broadcasts: bool,
+        group_count: int,
+        pooled_blocks: list[mmap.mmap],
+        tell: Callable[[Any, Any, Any], None],
+    ) -> Self: ...
+    @property
+    def calls_by_slot(self) -> bool: ...
+    def silence_s(self, role: Role) -> float: ...
+    def read_metrics(self) -> list[bytes]: ...
+    def drop_ended_owners(self) -> None: ...
+    def take_events(self, timeout_ns: int) -> list[tuple[EventKind, tuple[Any, ...]]]: ...
+    def attach(self, node: int, role: Role, connected: socket.socket, encrypted: bool) -> None: ...
+    def end_connecting(self, node: int, problem: bytes, rejection: Outcome) -> None: ...
+    def require_replicas(self, node: int, count: int) -> None: ...
+    def reconnect(self, node: int) -> None: ...
+    def set_routes(self, ranges: list[tuple[int, int, bytes]]) -> None: ...
+    def begin_closing(self) -> None: ...
+    def finish_closing(self) -> None: ...
+    def prepare_for_exit(self) -> None: ...
+
+@disjoint_base
+class ClientCore:
+    def __init__(self, prefix: bytes, groups: tuple[str, ...], place: str) -> None: ...
+    @property
+    def _place(self) -> str: ...
+    def _session(self) -> Session: ...
+
+@disjoint_base
+class Target:
+    def __init__(self, client: ClientCore, name: str, key: Hashable) -> None: ...
+    @property
+    def client(self) -> ClientCore: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def key(self) -> Hashable: ...
+    def acquire(self, terms: Terms) -> Job[BaseHold | None]: ...
+    def holds_of(self, owner: Owner) -> list[BaseHold]: ...
+
+@final
+class NamedTarget(Target):
+    def __init__(
+        self,
+        client: ClientCore,
+        name: str,
+        kind: Kind = ...,
+        reentrant: bool = ...,
+        token_ttl_ms: int = ...,
+        stripe: int | None = None,
+    ) -> None: ...
+    @property
+    def kind(self) -> Kind: ...
+    @property
+    def redis_key(self) -> bytes: ...
+
+@disjoint_base
+class Job(Generic[_T_co]):
+    @property
+    def finished(self) -> bool: ...
+    @property
+    def value(self) -> _T_co | None: ...
+    @property
+    def error(self) -> Exception | None: ...
+    def result(self) -> _T_co: ...
+    def abandon(self) -> None: ...
+    def __class_getitem__(cls, item: Any) -> Any: ...
+
+@final
+class Steps(Job[_T]):
+    def __new__(cls, generator: Generator[list[Job[Any]], None, _T]) -> Self: ...
+
+@final
+class Query(Job[int]):
+    def __new__(cls, target: NamedTarget, verb: Verb, detail: int = ...) -> Self: ...
+
+@final
+class Pause(Job[None]):
+    def __new__(cls, client: ClientCore, until_ns: int) -> Self: ...
+
+@final
+class Close(Job[None]):
+    def __new__(cls, client: ClientCore) -> Self: ...
+
+@final
+class Busy(Job[BaseHold | None]):
+    def __new__(cls, target: Target, terms: Terms) -> Self: ...
+
+@final
+class Extend(Job[None]):
+    def __new__(cls, hold: BaseHold, lease_ms: int) -> Self: ...
+
+@final
+class Combine(Job[BaseHold | None]):
+    def __new__(
+        cls,
+        target: Target,
+        terms: Terms,
+        members: list[BaseHold],
+        quorum: int,
+        joining: list[Job[BaseHold | None]],
+    ) -> Self: ...
+
+@final
+class AcquireMany(Job[list[Any]]):
+    def __new__(cls, client: ClientCore, names: Iterable[str], terms: Terms) -> Self: ...
+
+@final
+class ReleaseMany(Job[None]):
+    def __new__(cls, holds: Iterable[BaseHold | None]) -> Self: ...
+
+def run_blocking(job: Job[_T]) -> _T: ...
+
+@disjoint_base
+class Operation(Coroutine[Any, Any, _T_co]):
+    def __await__(self) -> Generator[Any, None, _T_co]: ...
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> Any: ...
+    def __bool__(self) -> bool: ...
+    def __del__(self) -> None: ...
+    def __enter__(self) -> NoReturn: ...
+    def __exit__(self, *_: object) -> NoReturn: ...
+    def send(self, _: Any) -> Any: ...
+    def throw(self, error: Any, value: Any = None, traceback: Any = None) -> NoReturn: ...
+    def close(self) -> None: ...
+    def __class_getitem__(cls, item: Any) -> Any: ...
+
+def run_awaited(job: Job[_T]) -> Operation[_T]: ...
+
+@final
+class Acquisition(Operation[_T_co]):
+    def __aenter__(self) -> Operation[AsyncHold]: ...
+    def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> Operation[None]: ...
+
+def await_acquisition(target: Target, terms: Terms) -> Acquisition[AsyncHold | None]: ...
+
+@disjoint_base
+class BaseHold:
+    def __del__(self) -> None: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def held(self) -> bool: ...
+    @property
+    def remaining(self) -> float: ...
+    @property
+    def token(self) -> int: ...
+    @property
+    def stripe(self) -> int | None: ...
+    @property
+    def members(self) -> tuple[Self, ...]: ...
+    def check(self) -> None: ...
+
+@final
+class Hold(BaseHold):
+    def unlock(self) -> None: ...
+    def extend(self, *, lease: Duration) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None: ...
+
+@final
+class AsyncHold(BaseHold):
+    def unlock(self) -> Operation[None]: ...
+    def extend(self, *, lease: Duration) -> Operation[None]: ...
+    def __aenter__(self) -> Coroutine[Any, Any, Self]: ...
+    def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> Operation[None]: ...
+
+@disjoint_base
+class BaseLock:
+    def __init__(self, target: Target) -> None: ...
+    @property
+    def _target(self) -> Target: ...
+    @property
+    def name(self) -> str: ...
+
+class BlockingLock(BaseLock):
+    def lock(
+        self,
+        *,
+        wait: Duration | None = None,
+        lease: Duration | None = None,
+        max_hold: Duration | None = None,
+        on_lost: Callable[[Hold], object] | None = None,
+        interrupt: Interrupt | None = None,
+    ) -> Hold: ...
+    def try_lock(
+        self,
+        *,
+        wait: Duration | None = 0,
+        lease: Duration | None = None,
+        max_hold: Duration | None = None,
+        on_lost: Callable[[Hold], object] | None = None,
+        interrupt: Interrupt | None = None,
+    ) -> Hold | None: ...
+    def unlock(self) -> None: ...
+    def __enter__(self) -> Hold: ...
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None: ...
+
+class AwaitedLock(BaseLock):
+    def lock(
+        self,
+        *,
+        wait: Duration | None = None,
+        lease: Duration | None = None,
+        max_hold: Duration | None = None,
+        on_lost: Callable[[AsyncHold], object] | None = None,
+        interrupt: Interrupt | None = None,
+        cancel_on_lost: bool = True,
+    ) -> Acquisition[AsyncHold]: ...
+    def try_lock(
+        self,
+        *,
+        wait: Duration | None = 0,
+        lease: Duration | None = None,
+        max_hold: Duration | None = None,
+        on_lost: Callable[[AsyncHold], object] | None = None,
+        interrupt: Interrupt | None = None,
+        cancel_on_lost: bool = True,
+    ) -> Acquisition[AsyncHold | None]: ...
+    def unlock(self) -> Operation[None]: ...
+    def __aenter__(self) -> Operation[AsyncHold]: ...
+    def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> Operation[None]: ...

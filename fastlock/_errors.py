@@ -1,0 +1,64 @@
+"""What can go wrong. Busy, lost and unavailable are never reported as one another."""
+
+
+class FastlockError(Exception):
+    """The base of fastlock's errors."""
+
+
+class LockTimeout(FastlockError, TimeoutError):
+    """The lock was busy for the whole wait."""
+
+
+class NotOwner(FastlockError):
+    """The caller does not hold the lock."""
+
+
+class LockLost(NotOwner):
+    """The caller held the lock and lost it, so somebody else may have had it meanwhile."""
+
+
+class Interrupted(FastlockError):
+    """An `Interrupt` ended the wait."""
+
+
+class Unavailable(FastlockError):
+    """The server could not be reached, or refused, so nothing is known about the lock."""
+
+
+class NameInUse(FastlockError):
+    """A key that is not a lock has this name. It was left alone."""
+
+
+class UnsafeServer(FastlockError):
+    """The server may evict keys, and so locks that are held."""
+
+
+class ClientClosed(FastlockError):
+    """The client has been closed."""
+
+
+def printable(text: str) -> str:
+    """Text from a user or a server, with nothing left in it that a terminal would act on."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def failure_of(outcome: str, name: str, problem: bytes | None, timeout_s: float) -> Exception:
+    """The error for a request that the engine ended with the named outcome."""
+    cause = printable(problem.decode(errors="replace")) if problem else ""
+    match outcome:
+        case "CLOSED":
+            return ClientClosed(f"the client of lock {name!r} is closed")
+        case "NAME_IN_USE":
+            return NameInUse(
+                f"{name!r} is a key that is not a lock: give the lock a name of its own, or give "
+                "the client a prefix"
+            )
+        case "SPLIT_SLOTS":
+            return ValueError(
+                f"the braces in {name!r} put this kind of lock's helper keys in another Cluster "
+                "slot: use a name with no braces, or with one {tag} that is not empty"
+            )
+        case "UNSAFE":
+            return UnsafeServer(cause)
+    cause = cause or f"no answer within {timeout_s:g} s"
+    return Unavailable(f"Redis is unavailable for lock {name!r}: {cause}")

@@ -1,0 +1,80 @@
+"""`@client.exclusive`: one run of a function at a time, across all workers."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from functools import wraps
+from string import Formatter
+from typing import Any
+
+from fastlock._core import (
+    ClientCore,
+    Job,
+    NamedTarget,
+    checked_name,
+    make_terms,
+    run_awaited,
+    run_blocking,
+)
+from fastlock._types import Duration
+
+
+def _placeholders(template: str) -> Iterator[str]:
+    """The parameter that each begins with."""
+    for _, field, format_spec, _ in Formatter().parse(template):
+        if field is not None:
+            yield re.split(r"[.\[]", field)[0]
+            yield from _placeholders(format_spec or "")
+
+
+def exclusive(
+    client: ClientCore,
+    template: str,
+    wait: Duration | None,
+    min_hold: Duration | None,
+    max_hold: Duration | None,
+    on_busy: Callable[..., Any] | None,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    if callable(template):
+        raise TypeError('exclusive needs a lock name: write @client.exclusive("sync:{user_id}")')
+    placeholders = set(_placeholders(checked_name(template)))
+    make_terms(False, wait, max_hold=max_hold, min_hold=min_hold)  # Bad durations fail now.
+    if on_busy is not None and not callable(on_busy):
+        raise TypeError(f"on_busy must be a function, not {on_busy!r}")
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(
+                "exclusive cannot guard a generator, which runs after the call has returned: "
+                "take the lock inside it"
+            )
+        signature = inspect.signature(function)
+        if unknown := placeholders - signature.parameters.keys():
+            raise ValueError(
+                f"{{{min(unknown)}}} in {template!r} is not one of the function's parameters "
+                f"({', '.join(signature.parameters)}); for a literal brace, double it"
+            )
+        awaited = inspect.iscoroutinefunction(function)
+
+        def attempt(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job[Any]:
+            arguments = signature.bind(*args, **kwargs)
+            arguments.apply_defaults()
+            target = NamedTarget(client, template.format_map(arguments.arguments), reentrant=False)
+            return target.acquire(make_terms(awaited, wait, max_hold=max_hold, min_hold=min_hold))
+
+        def run_plain(*args: Any, **kwargs: Any) -> Any:
+            if hold := run_blocking(attempt(args, kwargs)):
+                with hold:
+                    return function(*args, **kwargs)
+            return on_busy(*args, **kwargs) if on_busy else None
+
+        async def run_async(*args: Any, **kwargs: Any) -> Any:
+            if hold := await run_awaited(attempt(args, kwargs)):
+                async with hold:
+                    return await function(*args, **kwargs)
+            result = on_busy(*args, **kwargs) if on_busy else None
+            return await result if inspect.isawaitable(result) else result
+
+        return wraps(function)(run_async if awaited else run_plain)
+
+    return decorate

@@ -1,0 +1,117 @@
+"""Reads the blocks of figures that the core records. The layout is src/engine/metrics.pxi."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from itertools import accumulate
+from operator import add
+from typing import Any, Self
+
+from fastlock._core import METRICS_BLOCK_BYTES, METRICS_BUCKET_COUNT, METRICS_SUB_BUCKET_BITS
+
+DEFAULT_GROUP = "other"
+OUTCOMES = ("acquired", "busy", "failed", "cancelled")
+GAUGES = ("lock_wait_queue_size", "locks_held")
+COUNTERS = (
+    "lock_lease_expirations",
+    "lock_losses_gone",
+    "lock_losses_unrenewed",
+    "lock_losses_closed",
+    "lock_timeouts",
+    "request_timeouts",
+    "renewals",
+    "hand_overs",
+    "reconnections",
+)
+HISTOGRAMS = (
+    *(f"lock_acquire_time_{outcome}" for outcome in OUTCOMES),
+    "lock_hold_time",
+    "round_trip_time",
+    "renewal_lag",
+    "batch_size",
+)
+PERCENTILES = {"p50": 0.5, "p99": 0.99, "p999": 0.999}
+
+
+def _bucket_middle(index: int) -> float:
+    shift = max(0, (index >> METRICS_SUB_BUCKET_BITS) - 1)
+    lowest = (index - (shift << METRICS_SUB_BUCKET_BITS)) << shift
+    return lowest + ((1 << shift) - 1) / 2
+
+
+BUCKET_MIDDLES = [_bucket_middle(index) for index in range(METRICS_BUCKET_COUNT)]
+
+
+@dataclass(frozen=True)
+class Histogram:
+    unit: float  # What a recorded 1 is worth: a nanosecond in seconds, or one operation.
+    total: int
+    largest: int
+    buckets: list[int]
+
+    def __add__(self, other: Self) -> "Histogram":
+        buckets = list(map(add, self.buckets, other.buckets))
+        largest = max(self.largest, other.largest)
+        return Histogram(self.unit, self.total + other.total, largest, buckets)
+
+    def counts_up_to(self, bounds: Iterable[float]) -> list[int]:
+        running = [0, *accumulate(self.buckets)]
+        return [running[bisect_left(BUCKET_MIDDLES, bound / self.unit + 0.5)] for bound in bounds]
+
+    def summary(self) -> dict[str, float]:
+        running = list(accumulate(self.buckets))
+        summary: dict[str, float] = {"count": running[-1]}
+        for label, share in PERCENTILES.items():
+            middle = BUCKET_MIDDLES[bisect_left(running, math.ceil(share * running[-1]))]
+            summary[label] = min(middle, self.largest) * self.unit
+        return {**summary, "max": self.largest * self.unit}
+
+
+@dataclass(frozen=True)
+class Figures:
+    """One group's."""
+
+    numbers: dict[str, int]
+    histograms: dict[str, Histogram]
+
+    @classmethod
+    def read(cls, block: bytes, *, live: bool = True) -> Self:
+        """The gauges of a process that has ended count for nothing."""
+        words = memoryview(block).cast("Q").tolist()
+        numbers = dict(zip(GAUGES + COUNTERS, words, strict=False))
+        if not live:
+            numbers.update(dict.fromkeys(GAUGES, 0))
+        histograms = {}
+        for index, name in enumerate(HISTOGRAMS):
+            start = len(numbers) + index * (2 + METRICS_BUCKET_COUNT)
+            total, largest, *buckets = words[start : start + 2 + METRICS_BUCKET_COUNT]
+            histograms[name] = Histogram(
+                1 if name == "batch_size" else 1e-9, total, largest, buckets
+            )
+        return cls(numbers, histograms)
+
+    def __add__(self, other: Self) -> "Figures":
+        return Figures(
+            {name: number + other.numbers[name] for name, number in self.numbers.items()},
+            {name: one + other.histograms[name] for name, one in self.histograms.items()},
+        )
+
+
+def no_figures() -> Figures:
+    return Figures.read(bytes(METRICS_BLOCK_BYTES))
+
+
+class Metrics:
+    """A snapshot of one client's figures in this process."""
+
+    def __init__(self, groups: Mapping[str, Figures]) -> None:
+        self.groups = groups
+
+    def as_dict(self, group: str | None = None) -> dict[str, Any]:
+        """A number per counter and gauge; count, p50, p99, p999 and max per histogram."""
+        figures = reduce(add, self.groups.values()) if group is None else self.groups[group]
+        by_outcome = (figures.histograms[f"lock_acquire_time_{outcome}"] for outcome in OUTCOMES)
+        histograms = {"lock_acquire_time": reduce(add, by_outcome), **figures.histograms}
+        return {**{name: one.summary() for name, one in histograms.items()}, **figures.numbers}

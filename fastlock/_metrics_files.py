@@ -1,0 +1,82 @@
+"""Metrics that add up across a prefork pool.
+
+Each engine records into files that it holds an flock on. A new worker takes over a dead one's
+files and counts on, so no counter ever falls and the directory does not grow with recycling.
+A file is the group's name, padded with zeros, and then a block of figures.
+"""
+
+import fcntl
+import mmap
+import os
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+from itertools import count
+from pathlib import Path
+
+from fastlock._core import METRICS_BLOCK_BYTES, close_in_children, close_private
+from fastlock._metrics import DEFAULT_GROUP, GAUGES, Figures
+from fastlock._threads import log
+
+GROUP_NAME_BYTES = 128
+FILE_BYTES = GROUP_NAME_BYTES + METRICS_BLOCK_BYTES
+FILE_STEM = f"fastlock-{METRICS_BLOCK_BYTES}"  # Another layout never shares a file with this one.
+
+
+def shared_directory() -> Path | None:
+    path = os.environ.get("FASTLOCK_METRICS_DIR") or os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+    return Path(path) if path else None
+
+
+def _try_flock(fd: int, mode: int) -> bool:
+    try:
+        fcntl.flock(fd, mode | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+class PooledBlock:
+    def __init__(self, directory: Path, group: str) -> None:
+        digest = sha256(group.encode()).hexdigest()[:16]
+        for slot in count():
+            path = directory / f"{FILE_STEM}-{digest}-{slot}.metrics"
+            self._claim_fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+            close_in_children(self._claim_fd)
+            if _try_flock(self._claim_fd, fcntl.LOCK_EX):
+                break
+            self.give_up()
+        # Opened again, since a mapping would keep the flock alive in forked children.
+        with path.open("r+b") as file:
+            if os.fstat(file.fileno()).st_size < FILE_BYTES:
+                # Written out, because a full disk under a sparse mapping kills the process.
+                file.write(group.encode().ljust(FILE_BYTES, b"\0"))
+                file.flush()
+            self.memory = mmap.mmap(file.fileno(), FILE_BYTES)
+        self.memory.seek(GROUP_NAME_BYTES)
+        self.memory.write(bytes(8 * len(GAUGES)))
+
+    def give_up(self) -> None:
+        close_private(self._claim_fd)
+
+
+def claim_blocks(groups: Sequence[str]) -> list[PooledBlock]:
+    directory = shared_directory()
+    blocks: list[PooledBlock] = []
+    if directory is not None:
+        try:
+            directory.mkdir(parents=True, exist_ok=True)
+            blocks.extend(PooledBlock(directory, group) for group in (DEFAULT_GROUP, *groups))
+        except OSError as error:  # Locking must not depend on it.
+            log.warning("this process's lock metrics are not shared: %s", error)
+    return blocks
+
+
+def read_blocks(directory: Path) -> Iterator[tuple[str, Figures]]:
+    for path in directory.glob(f"{FILE_STEM}-*.metrics"):
+        with path.open("rb") as file:
+            live = not _try_flock(file.fileno(), fcntl.LOCK_SH)
+            fcntl.flock(file.fileno(), fcntl.LOCK_UN)
+            content = file.read()
+        if len(content) == FILE_BYTES:
+            group = content[:GROUP_NAME_BYTES].rstrip(b"\0").decode()
+            yield group, Figures.read(content[GROUP_NAME_BYTES:], live=live)

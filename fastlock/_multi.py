@@ -1,0 +1,147 @@
+"""All of several locks, or none.
+
+Every missing member is tried at once. If one is busy, only the members that sort before it are
+kept while it is awaited, so two multi-locks cannot deadlock or keep undoing each other. Even those
+are kept only briefly, since code that nests locks by hand follows no such order.
+"""
+
+from collections.abc import Iterable
+
+from fastlock._core import (
+    BaseHold,
+    Busy,
+    ClientCore,
+    Combine,
+    Extend,
+    Job,
+    Kind,
+    NamedTarget,
+    Steps,
+    Target,
+    Terms,
+    monotonic_ns,
+)
+from fastlock._errors import Unavailable
+from fastlock._plans import (
+    Attempt,
+    CompositeTarget,
+    Plan,
+    force,
+    give_back,
+    jobs_of,
+    remaining,
+    ride_out,
+    run,
+    run_all,
+)
+from fastlock._types import MS, NEVER_NS
+
+PATIENCE_NS = 250 * MS
+
+# Of two members with one key, the one that comes later here covers the other.
+STRENGTH = [
+    Kind.READ,
+    Kind.PLAIN,
+    Kind.FAIR,
+    Kind.WRITE,
+    Kind.FENCED,
+    Kind.FENCED_FAIR,
+    Kind.FENCED_WRITE,
+]
+
+
+def _merged(members: Iterable[Target]) -> list[Target]:
+    """Without repeats, in an order that every process agrees on."""
+    by_place: dict[tuple[bytes, str], Target] = {}
+    for member in members:
+        if isinstance(member, NamedTarget):
+            place = member.redis_key, member.client._place
+            rival = by_place.get(place)
+            if isinstance(rival, NamedTarget):
+                member = max(rival, member, key=lambda one: STRENGTH.index(one.kind))
+        else:
+            place = member.name.encode(), f"majority of {member.client._place}"
+        by_place[place] = member
+    return [by_place[place] for place in sorted(by_place)]
+
+
+class MultiTarget(CompositeTarget):
+    def __init__(self, client: ClientCore, given: Iterable[Target]) -> None:
+        self.members: list[Target] = _merged(
+            member
+            for one in given
+            for member in (one.members if isinstance(one, MultiTarget) else [one])
+        )
+        if not self.members:
+            raise ValueError("a multi-lock needs at least one name or lock")
+        name = ", ".join(member.name for member in self.members)
+        identity = frozenset((id(member.client), member.key) for member in self.members)
+        super().__init__(client, name, (name, identity))
+
+    def acquire(self, terms: Terms) -> Job[BaseHold | None]:
+        return Steps(self._acquire(terms))
+
+    def _acquire(self, terms: Terms) -> Plan[BaseHold | None]:
+        won: dict[int, Attempt] = {}
+        waiting = False
+        while True:
+            try:
+                blocked = yield from self._try_missing(terms, won)
+                if blocked is None:
+                    if hold := (yield from self._combine(terms, won, waiting)):
+                        return hold
+                    raise Unavailable(f"lock {self.name!r} lost a member as it was being taken")
+                waiting = True
+                if monotonic_ns() >= terms.deadline_ns:
+                    yield from _drop(won, 0)
+                    return (yield from run(Busy(self, terms)))
+                yield from _drop(won, blocked)
+                yield from self._await_member(terms, won, blocked)
+            except Unavailable as error:
+                for attempt in won.values():
+                    attempt.abandon()
+                won.clear()
+                yield from ride_out(error, self.client, terms, waiting)
+
+    def _try_missing(self, terms: Terms, won: dict[int, Attempt]) -> Plan[int | None]:
+        """Returns the first member that is busy."""
+        at_once = terms.for_member(0)
+        attempts = {
+            index: member.acquire(at_once)
+            for index, member in enumerate(self.members)
+            if index not in won
+        }
+        yield from run_all(list(attempts.values()))
+        won.update((index, attempt) for index, attempt in attempts.items() if attempt.value)
+        return min((index for index, job in attempts.items() if not job.result()), default=None)
+
+    def _await_member(self, terms: Terms, won: dict[int, Attempt], index: int) -> Plan[None]:
+        for until_ns in [monotonic_ns() + PATIENCE_NS, NEVER_NS] if won else [NEVER_NS]:
+            attempt = self.members[index].acquire(terms.for_member(until_ns))
+            if (yield from run(attempt)):
+                won[index] = attempt
+                return
+            yield from _drop(won, 0)
+
+    def _combine(
+        self, terms: Terms, won: dict[int, Attempt], waited: bool
+    ) -> Plan[BaseHold | None]:
+        holds = [hold for index in sorted(won) if (hold := won[index].value)]
+        if waited and terms.lease_ms:  # The lease counts from when the last member was won.
+            yield from run_all([Extend(hold, terms.lease_ms) for hold in holds])
+        return (yield from run(Combine(self, terms, holds, len(holds), [])))
+
+    def remaining(self) -> Plan[float | None]:
+        jobs = jobs_of(map(remaining, self.members))
+        yield from run_all(jobs)
+        return min((left for job in jobs if (left := job.result()) is not None), default=None)
+
+    def force(self) -> Plan[bool]:
+        jobs = jobs_of(map(force, self.members))
+        yield from run_all(jobs)
+        return sum(job.result() for job in jobs) > 0
+
+
+def _drop(won: dict[int, Attempt], first: int) -> Plan[None]:
+    """Give back the members from index `first` on."""
+    yield from give_back([won.pop(index) for index in list(won) if index >= first])

@@ -1,0 +1,117 @@
+"""Algorithms of more than one request, written once for both interfaces.
+
+A plan is a generator that yields a list of jobs, and is resumed when one of them has finished.
+`Steps` runs it, and gives back whatever its jobs won if it fails or is cancelled.
+"""
+
+from collections.abc import Generator, Iterable, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from fastlock._core import (
+    BaseHold,
+    ClientCore,
+    Extend,
+    Job,
+    NamedTarget,
+    Owner,
+    Pause,
+    Query,
+    ReleaseMany,
+    Steps,
+    Target,
+    Terms,
+    Verb,
+    monotonic_ns,
+)
+from fastlock._errors import NotOwner, Unavailable
+from fastlock._types import MS
+
+T = TypeVar("T")
+Plan: TypeAlias = Generator[list[Job[Any]], None, T]
+Attempt: TypeAlias = Job[BaseHold | None]
+
+MAX_FORCE_TRIES = 16
+OUTAGE_PAUSE_NS = 100 * MS
+
+
+class CompositeTarget(Target):
+    """A lock made of other locks."""
+
+    def remaining(self) -> Plan[float | None]:
+        raise NotImplementedError
+
+    def force(self) -> Plan[bool]:
+        raise NotImplementedError
+
+
+def run(job: Job[T]) -> Plan[T]:
+    yield [job]
+    return job.result()
+
+
+def run_all(jobs: Sequence[Job[Any]]) -> Plan[None]:
+    """Side by side. Their errors are left in the jobs."""
+    if jobs:
+        yield list(jobs)
+    for job in jobs:
+        if not job.finished:
+            yield [job]
+
+
+def pause(client: ClientCore, span_ns: int) -> Job[None]:
+    return Pause(client, monotonic_ns() + span_ns)
+
+
+def give_back(attempts: Iterable[Attempt]) -> Plan[None]:
+    """Release what they won. A release that fails goes on trying by itself."""
+    yield [ReleaseMany([attempt.value for attempt in attempts])]
+
+
+def ride_out(error: Unavailable, client: ClientCore, terms: Terms, waiting: bool) -> Plan[None]:
+    """Only a call that is already waiting outlasts an outage."""
+    if not waiting or monotonic_ns() >= terms.deadline_ns:
+        raise error
+    yield [pause(client, OUTAGE_PAUSE_NS)]
+
+
+def remaining(target: Target) -> Plan[float | None]:
+    if isinstance(target, CompositeTarget):
+        return (yield from target.remaining())
+    assert isinstance(target, NamedTarget)
+    answer = yield from run(Query(target, Verb.INSPECT))
+    return (answer - 1) / 1000 if answer else None
+
+
+def is_locked(target: Target) -> Plan[bool]:
+    return (yield from remaining(target)) is not None
+
+
+def force(target: Target) -> Plan[bool]:
+    if isinstance(target, CompositeTarget):
+        return (yield from target.force())
+    assert isinstance(target, NamedTarget)
+    for _ in range(MAX_FORCE_TRIES):  # A try fails if the holder changes between its two calls.
+        fingerprint = yield from run(Query(target, Verb.FORCE))
+        if not fingerprint:
+            break
+        if (yield from run(Query(target, Verb.FORCE, fingerprint))):
+            return True
+    return False
+
+
+def hold_count(target: Target, owner: Owner) -> Plan[int]:
+    holds = target.holds_of(owner)
+    try:
+        if holds:
+            yield from run(Extend(holds[0], 0))
+    except NotOwner:
+        pass
+    return sum(hold.held for hold in holds)
+
+
+def is_owned(target: Target, owner: Owner) -> Plan[bool]:
+    return (yield from hold_count(target, owner)) > 0
+
+
+def jobs_of(plans: Iterable[Plan[T]]) -> list[Job[T]]:
+    return [Steps(plan) for plan in plans]

@@ -1,0 +1,165 @@
+"""One name on several independent servers, held while a strict majority grants it.
+
+Each member's validity already counts from when it was asked for, less the drift margin. The hold
+lasts as long as the majority with the most time left.
+"""
+
+import random
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fastlock._client import BaseClient
+from fastlock._core import (
+    BaseHold,
+    Busy,
+    Combine,
+    Job,
+    NamedTarget,
+    Steps,
+    Terms,
+    monotonic_ns,
+)
+from fastlock._errors import Unavailable
+from fastlock._plans import (
+    Attempt,
+    CompositeTarget,
+    Plan,
+    force,
+    jobs_of,
+    pause,
+    remaining,
+    ride_out,
+    run,
+)
+from fastlock._types import MS
+
+# How long the rest may take once a majority has answered without settling the matter.
+GRACE_NS = 50 * MS
+MAX_GRACE_NS = 800 * MS
+LONGEST_SLEEP_NS = 900 * MS
+MAX_JITTER_NS = 5 * MS
+
+_random = random.SystemRandom()  # Forked workers must not back off in step.
+
+
+class MajorityTarget(CompositeTarget):
+    def __init__(self, name: str, given: Iterable[BaseClient[Any, Any]], interface: type) -> None:
+        clients = list(given)
+        if not all(isinstance(client, interface) for client in clients):
+            raise TypeError(
+                "fastlock.RedLock takes fastlock.Client objects, and fastlock.asyncio.RedLock "
+                "takes fastlock.asyncio.Client objects"
+            )
+        if not clients:
+            raise ValueError("a RedLock needs clients of independent servers, usually 3 or 5")
+        self._clients = sorted(clients, key=lambda client: client._place)
+        self._members = [NamedTarget(client, name) for client in self._clients]
+        self._quorum = len(clients) // 2 + 1
+        self._refuse_shared_server()
+        name = self._members[0].name
+        super().__init__(self._clients[0], name, (name, frozenset(map(id, clients))))
+
+    def _refuse_shared_server(self) -> None:
+        """By address at first, and by the servers' own ids once they have been met."""
+        seen: set[str] = set()
+        for client in self._clients:
+            marks = {str(client._settings.address), *client._settings.server_ids}
+            if marks & seen:
+                raise ValueError(
+                    f"two of a RedLock's clients point at one server, {client._settings.address}, "
+                    "which would give it two votes"
+                )
+            seen |= marks
+
+    def acquire(self, terms: Terms) -> Job[BaseHold | None]:
+        return Steps(self._acquire(terms))
+
+    def _acquire(self, terms: Terms) -> Plan[BaseHold | None]:
+        self.holds_of(terms.owner)  # Takes in late votes, so that those too are re-entered.
+        head_start: dict[int, Attempt] = {}
+        grace_ns = GRACE_NS
+        waiting = False
+        while True:
+            at_once = terms.for_member(0)
+            attempts = [
+                head_start.pop(index) if index in head_start else member.acquire(at_once)
+                for index, member in enumerate(self._members)
+            ]
+            outage = yield from self._canvass(attempts, grace_ns, stop_at_majority=True)
+            holds = [attempt.value for attempt in attempts if attempt.value]
+            busy = [index for index, job in enumerate(attempts) if _answered(job) and not job.value]
+            late = [attempt for attempt in attempts if not attempt.finished]
+            if len(holds) >= self._quorum:
+                if hold := (yield from run(Combine(self, terms, holds, self._quorum, late))):
+                    return hold
+                outage = Unavailable(f"the lease of lock {self.name!r} ran out during the vote")
+            for attempt in attempts:
+                attempt.abandon()
+
+            if outage:
+                yield from ride_out(outage, self.client, terms, waiting)
+            elif monotonic_ns() >= terms.deadline_ns:
+                return (yield from run(Busy(self, terms)))
+            else:
+                waiting = True
+                grace_ns = min(2 * grace_ns, MAX_GRACE_NS)
+                if holds:  # The vote was split, and would be again if all came back together.
+                    yield [pause(self.client, _random.randrange(MAX_JITTER_NS))]
+                head_start = yield from self._await_member(terms, busy[0])
+
+    def _await_member(self, terms: Terms, index: int) -> Plan[dict[int, Attempt]]:
+        """Waiters line up at the same server, which lets them through one at a time."""
+        until_ns = min(terms.deadline_ns, monotonic_ns() + LONGEST_SLEEP_NS)
+        attempt = self._members[index].acquire(terms.for_member(until_ns))
+        limit = pause(self.client, until_ns - monotonic_ns())  # In case that server goes silent.
+        yield [attempt, limit]
+        limit.abandon()
+        if attempt.value:
+            return {index: attempt}
+        attempt.abandon()
+        if not isinstance(attempt.error, Unavailable):
+            attempt.result()
+        return {}
+
+    def _canvass(
+        self, jobs: Sequence[Job[Any]], grace_ns: int = GRACE_NS, *, stop_at_majority: bool = False
+    ) -> Plan[Unavailable | None]:
+        """Ask every server at once, and return the error if too few of them answer."""
+        spare = len(jobs) - self._quorum
+        grace: list[Job[Any]] = []
+        while True:
+            errors = [job.error for job in jobs if job.error]
+            for error in errors:
+                if not isinstance(error, Unavailable):
+                    raise error
+            if len(errors) > spare:
+                return Unavailable(
+                    f"{len(errors)} of the {len(jobs)} servers of lock {self.name!r} are "
+                    f"unavailable: {errors[0]}"
+                )
+            unfinished = [job for job in jobs if not job.finished]
+            answers = [bool(job.value) for job in jobs if _answered(job)]
+            settled = stop_at_majority and max(map(answers.count, (True, False))) >= self._quorum
+            if not unfinished or settled or (grace and grace[0].finished):
+                self._refuse_shared_server()
+                return None
+            if len(answers) >= self._quorum and not grace:
+                grace = [pause(self.client, grace_ns)]
+            yield unfinished + grace
+
+    def remaining(self) -> Plan[float | None]:
+        jobs = jobs_of(map(remaining, self._members))
+        if outage := (yield from self._canvass(jobs, stop_at_majority=True)):
+            raise outage
+        spans_s = sorted(job.value for job in jobs if job.value is not None)
+        return spans_s[-self._quorum] if len(spans_s) >= self._quorum else None
+
+    def force(self) -> Plan[bool]:
+        jobs = jobs_of(map(force, self._members))
+        if outage := (yield from self._canvass(jobs)):
+            raise outage
+        return any(job.value for job in jobs)
+
+
+def _answered(job: Job[Any]) -> bool:
+    return job.finished and job.error is None

@@ -1,0 +1,19 @@
+"""A client's options, checked."""
+
+from dataclasses import dataclass, field
+
+from fastlock._address import Address
+
+
+@dataclass
+class Settings:
+    address: Address
+    watchdog_lease_ms: int
+    timeout_ns: int
+    retry_interval_ns: int
+    replicas: int | None  # None: "auto".
+    allow_eviction: bool
+    broadcast: bool
+    metric_groups: tuple[str, ...]
+    # Filled in as servers are met, so that a RedLock can tell two addresses of one server.
+    server_ids: set[str] = field(default_factory=set)

@@ -1,0 +1,87 @@
+"""A fixed set of plain locks, named `<name>:segment0` and so on."""
+
+import os
+import random
+from collections.abc import Callable
+from functools import cached_property
+from typing import Generic, TypeVar
+from uuid import UUID
+from zlib import crc32
+
+from fastlock._core import (
+    BaseHold,
+    BaseLock,
+    ClientCore,
+    Job,
+    Kind,
+    NamedTarget,
+    Steps,
+    Target,
+    Terms,
+    checked_name,
+)
+from fastlock._plans import Plan, run_all
+
+LockT = TypeVar("LockT", bound=BaseLock)
+
+MAX_STRIPES = 4096
+STRIPES_PER_CALL = 256
+
+_random = random.Random()  # Apart from the module's, which programs seed.
+os.register_at_fork(after_in_child=_random.seed)
+
+
+class AnyStripe(Target):
+    def __init__(self, client: ClientCore, name: str, stripes: int) -> None:
+        super().__init__(client, name, name)
+        self._stripes = [
+            NamedTarget(client, f"{name}:segment{stripe}", Kind.STRIPE, stripe=stripe)
+            for stripe in range(stripes)
+        ]
+
+    def acquire(self, terms: Terms) -> Job[BaseHold | None]:
+        return Steps(self._acquire(terms))
+
+    def _acquire(self, terms: Terms) -> Plan[BaseHold | None]:
+        start = _random.randrange(len(self._stripes))
+        stripes = self._stripes[start:] + self._stripes[:start]
+        # One call stops at its first winner. Calls to different slots cannot, so they go in turn.
+        step = 1 if self.client._session().calls_by_slot else STRIPES_PER_CALL
+        for first in range(0, len(stripes), step):
+            attempts = [stripe.acquire(terms) for stripe in stripes[first : first + step]]
+            yield from run_all(attempts)
+            if winners := [attempt for attempt in attempts if attempt.value]:
+                for surplus in winners[1:]:
+                    surplus.abandon()
+                return winners[0].value
+            if error := next((attempt.error for attempt in attempts if attempt.error), None):
+                raise error
+        return None
+
+
+class BaseStripedLock(Generic[LockT]):
+    def __init__(
+        self, client: ClientCore, name: str, stripes: int, lock_class: Callable[[Target], LockT]
+    ) -> None:
+        if type(stripes) is not int or not 1 <= stripes <= MAX_STRIPES:
+            raise ValueError(f"stripes must be a whole number from 1 to {MAX_STRIPES}")
+        self.name = checked_name(name)
+        self.stripes = stripes
+        self._client = client
+        self._lock_class = lock_class
+        checked_name(f"{name}:segment{stripes - 1}", "a stripe's name")
+
+    def for_key(self, key: str | bytes | int | UUID) -> LockT:
+        """The lock of the key's stripe: the CRC-32 of its text, modulo `stripes`."""
+        if not isinstance(key, str | bytes | int | UUID):
+            raise TypeError(
+                f"a key must be a str, bytes, int or UUID, not {type(key).__name__}, so that "
+                "every process reads it alike"
+            )
+        stripe = crc32(key if isinstance(key, bytes) else str(key).encode()) % self.stripes
+        name = f"{self.name}:segment{stripe}"
+        return self._lock_class(NamedTarget(self._client, name, stripe=stripe))
+
+    @cached_property
+    def _any(self) -> AnyStripe:
+        return AnyStripe(self._client, self.name, self.stripes)

@@ -1,0 +1,102 @@
+"""The asyncio interface. It has the blocking one's names, and whatever does I/O is awaited."""
+
+from collections.abc import Callable, Iterable
+from typing import Self
+
+from fastlock import _plans
+from fastlock._client import BaseClient
+from fastlock._core import (
+    AcquireMany,
+    Acquisition,
+    AwaitedLock,
+    Close,
+    Operation,
+    ReleaseMany,
+    Steps,
+    await_acquisition,
+    current_owner,
+    make_terms,
+    run_awaited,
+)
+from fastlock._core import AsyncHold as Hold
+from fastlock._redlock import MajorityTarget
+from fastlock._striped import BaseStripedLock
+from fastlock._types import Duration
+
+__all__ = ["Client", "Hold", "Lock", "RedLock", "StripedLock"]
+
+
+class Lock(AwaitedLock):
+    """A lock of any kind. It holds no state of its own, so any task may use it."""
+
+    __slots__ = ()
+
+    def is_locked(self) -> Operation[bool]:
+        """Whether anyone holds it."""
+        return run_awaited(Steps(_plans.is_locked(self._target)))
+
+    def is_owned(self) -> Operation[bool]:
+        """Whether the caller holds it, as confirmed by the server."""
+        return run_awaited(Steps(_plans.is_owned(self._target, current_owner())))
+
+    def hold_count(self) -> Operation[int]:
+        """How many of the caller's holds are open, as confirmed by the server."""
+        return run_awaited(Steps(_plans.hold_count(self._target, current_owner())))
+
+    def remaining(self) -> Operation[float | None]:
+        """The seconds left on the server, or None if it is free."""
+        return run_awaited(Steps(_plans.remaining(self._target)))
+
+    def force_unlock(self) -> Operation[bool]:
+        """Break it, whoever holds it, and wake its waiters. False if there was nothing to break."""
+        return run_awaited(Steps(_plans.force(self._target)))
+
+
+class StripedLock(BaseStripedLock[Lock]):
+    def try_lock_any(
+        self,
+        *,
+        lease: Duration | None = None,
+        max_hold: Duration | None = None,
+        on_lost: Callable[[Hold], object] | None = None,
+        cancel_on_lost: bool = True,
+    ) -> Acquisition[Hold | None]:
+        """Take a free stripe, or return None if all are busy. `hold.stripe` says which."""
+        terms = make_terms(True, 0, lease, max_hold, on_lost, None, cancel_on_lost)
+        return await_acquisition(self._any, terms)
+
+
+class Client(BaseClient[Lock, StripedLock]):
+    """Makes locks on one Redis deployment. It is tied to no event loop."""
+
+    _lock_class = Lock
+    _striped_class = StripedLock
+
+    def try_lock_many(
+        self, names: Iterable[str], *, lease: Duration | None = None
+    ) -> Operation[list[Hold | None]]:
+        """Try independent locks in a few round trips. An error gives all of them back."""
+        return run_awaited(AcquireMany(self, names, make_terms(True, 0, lease)))
+
+    def unlock_many(self, holds: Iterable[Hold | None]) -> Operation[None]:
+        """Release all of them, and then raise the first error, if there was one."""
+        return run_awaited(ReleaseMany(holds))
+
+    def close(self) -> Operation[None]:
+        """End all waits. Open holds are reported lost, and their keys are left to expire."""
+        return run_awaited(Close(self))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class RedLock(Lock):
+    """A lock on a strict majority of independent servers."""
+
+    __slots__ = ()
+
+    def __init__(self, name: str, clients: Iterable[Client]) -> None:
+        super().__init__(MajorityTarget(name, clients, Client))

@@ -1,0 +1,21 @@
+-- Take plain locks.
+-- KEYS: a name per operation.
+-- ARGV: field, lease in ms, per operation.
+-- Answers: 1 won; -1 the key has no expiry; otherwise busy, as -2 less the ms left.
+local call, answers = redis.call, {}
+for op = 1, #KEYS do
+  local name, field, lease = KEYS[op], ARGV[2 * op - 1], ARGV[2 * op]
+  local left = call('pttl', name)
+  if left == -2 then
+    call('hset', name, field, '1')
+    call('pexpire', name, lease)
+    answers[op] = 1
+  elseif redis.pcall('hexists', name, field) == 1 then
+    -- Sent twice. It must write again, or WAIT would have nothing to wait for.
+    call('pexpire', name, math.max(left, tonumber(lease)))
+    answers[op] = 1
+  else
+    answers[op] = -2 - left
+  end
+end
+return answers

@@ -1,0 +1,17 @@
+-- Shared by the scripts that release.
+
+-- Publish a release; returns how many listeners this node told. `mode` is classic, sharded or
+-- both. A user may have no right to the channel, and the release must stand all the same.
+local function announce(channel, message, mode)
+  local told = 0
+  if mode ~= 'classic' then
+    local sharded = redis.pcall('spublish', channel, message)
+    if type(sharded) == 'number' then
+      if mode == 'sharded' then return sharded end
+      told = sharded
+    end
+  end
+  local classic = redis.pcall('publish', channel, message)
+  return type(classic) == 'number' and told + classic or told
+end
+
