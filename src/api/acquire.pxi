@@ -7,6 +7,7 @@ from fastlock._errors import FastlockError, Interrupted, LockTimeout
 
 
 @cython.final
+@cython.internal
 cdef class Acquire(Call):
     cdef NamedTarget target
     cdef Terms terms

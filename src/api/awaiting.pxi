@@ -27,6 +27,7 @@ cdef Post post_of_running_loop():
 
 
 @cython.final
+@cython.internal
 cdef class TaskSleeper(LoopSleeper):
     """As much of a Future as a Task needs. The post resumes the task directly, which saves a
     callback object and a turn of the loop per call."""

@@ -43,6 +43,7 @@ cdef sleep_on_thread(Sleeper sleeper):
 
 
 @cython.final
+@cython.internal
 cdef class GreenletSleeper(LoopSleeper):
     cdef object waiter
 

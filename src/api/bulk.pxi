@@ -9,6 +9,7 @@ cdef enum:
     BULK_FLUSH = 256
 
 
+@cython.internal
 cdef class Bulk(Job):
     """Streams one job per item through the engine, and takes their results in order."""
     cdef list items

@@ -7,6 +7,7 @@ from fastlock._errors import ClientClosed, failure_of
 
 
 @cython.no_gc_clear
+@cython.internal
 cdef class Call(Job):
     cdef Session session
     cdef Sleeper sleeper  # Keeps the request's bell alive.

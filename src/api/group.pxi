@@ -10,6 +10,7 @@ from fastlock._errors import LockLost, NotOwner
 
 
 @cython.final
+@cython.internal
 cdef class Quorum(Job):
     """Runs jobs side by side, and succeeds as soon as enough of them have."""
     cdef list running
@@ -43,6 +44,7 @@ cdef class Quorum(Job):
 
 
 @cython.final
+@cython.internal
 cdef class Group:
     cdef list members
     cdef list joining  # Acquire jobs that had not answered when the quorum was reached.

@@ -10,6 +10,7 @@ from fastlock._errors import FastlockError, LockLost, NotOwner
 
 
 @cython.final
+@cython.internal
 cdef class Extras:
     """What most holds do without."""
     cdef object on_lost
@@ -67,7 +68,7 @@ cdef class BaseHold:
     cdef uint8_t closed, lost, linked, fixed, reentrant, cancel_on_lost
     cdef object __weakref__
 
-    def __init__(self):
+    def __init__(self, *args, **kwargs):
         raise TypeError("a hold comes from lock() or try_lock()")
 
     def __del__(self):

@@ -10,6 +10,7 @@ from weakref import ref
 
 
 @cython.final
+@cython.internal
 cdef class Ledger:
     cdef dict by_owner  # Owner -> key -> the newest hold, with older ones `below` it.
     cdef dict run_out  # (Owner, key) -> sequence -> weak reference to a fixed lease that ended.

@@ -6,6 +6,13 @@ cimport cython
 from fastlock._errors import NotOwner
 
 
+cdef inline Terms block_terms(bint awaited):
+    """For `with lock:`, whose wait a `deadline` can end."""
+    cdef Terms terms = make_terms(awaited)
+    terms.insists = True
+    return terms
+
+
 cdef class BaseLock:
     cdef readonly Target _target
     cdef dict blocks  # Owner -> the holds of its open `with lock:` blocks; oldest first.
@@ -69,7 +76,7 @@ cdef class BlockingLock(BaseLock):
         run_blocking(self.unlock_job())
 
     def __enter__(self):
-        hold = run_blocking(self._target.acquire(make_terms(False)))
+        hold = run_blocking(self._target.acquire(block_terms(False)))
         self.open_block(hold)
         return hold
 
@@ -133,7 +140,7 @@ cdef class AwaitedLock(BaseLock):
         return run_awaited(self.unlock_job())
 
     def __aenter__(self):
-        cdef Acquisition acquisition = await_acquisition(self._target, make_terms(True))
+        cdef Acquisition acquisition = await_acquisition(self._target, block_terms(True))
         acquisition.enters = True
         acquisition.block_of = self
         return acquisition

@@ -16,6 +16,7 @@ cdef Owner latest_owner = None
 
 
 @cython.final
+@cython.internal
 cdef class ThreadToken:
     """Lives exactly as long as a real thread, also where gevent has patched `threading`."""
     cdef object __weakref__

@@ -6,6 +6,7 @@ from cpython.exc cimport PyErr_SetFromErrno
 from posix.unistd cimport close
 
 
+@cython.internal
 cdef class LoopSleeper(Sleeper):
     cdef Post post
 
@@ -30,6 +31,7 @@ cdef class LoopSleeper(Sleeper):
 
 @cython.final
 @cython.no_gc_clear
+@cython.internal
 cdef class Post:
     cdef Mailbox mailbox
     cdef Hook delivering

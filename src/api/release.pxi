@@ -7,6 +7,7 @@ from fastlock._errors import FastlockError, LockLost, NotOwner
 
 
 @cython.no_gc_clear
+@cython.internal
 cdef class HoldCall(Call):
     cdef BaseHold hold  # Keeps the grant alive while the request is only staged.
     cdef Quorum members
@@ -35,6 +36,7 @@ cdef class HoldCall(Call):
 
 
 @cython.final
+@cython.internal
 cdef class Release(HoldCall):
     cdef Target target  # With `owner`, finds the hold when none is given.
     cdef Owner owner

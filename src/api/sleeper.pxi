@@ -21,6 +21,7 @@ cdef void submit_staged(Hook* staged, bint may_serve_alone) noexcept nogil:
 
 
 @cython.freelist(64)
+@cython.internal
 cdef class Sleeper:
     cdef Bell bell
     cdef Hook staged

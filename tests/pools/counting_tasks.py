@@ -1,0 +1,8 @@
+import os
+
+from celery import Celery
+
+from tests.pools import counting
+
+app = Celery(broker=os.environ["FASTLOCK_URL"])
+increment = app.task(name="increment")(counting.increment)

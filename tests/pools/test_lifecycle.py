@@ -1,0 +1,152 @@
+"""Fork, gevent and interpreter exit, each in a program of its own."""
+
+import os
+
+import pytest
+
+from tests.support.observing import run_program
+
+
+def test_a_forked_child_cannot_free_the_parents_lock(server):
+    run_program(
+        """
+        import os, sys, fastlock
+        client = fastlock.Client()
+        lock = client.get_lock("name")
+        with lock as hold:
+            if (pid := os.fork()) == 0:
+                assert not hold.held and not lock.is_owned()
+                for release in (lock.unlock, hold.unlock):
+                    try:
+                        release()
+                    except fastlock.NotOwner:
+                        continue
+                    os._exit(3)
+                assert lock.try_lock() is None
+                with client.get_lock("the child's own"):
+                    sys.exit(0)
+            assert os.waitpid(pid, 0)[1] == 0
+            assert lock.is_owned()
+        assert client.metrics().as_dict()["reconnections"] == 0
+        """,
+        server.url,
+    )
+
+
+def test_forking_while_other_threads_are_in_calls(server):
+    run_program(
+        """
+        import os, threading, fastlock
+        client, done = fastlock.Client(timeout=30), threading.Event()
+
+        def work(name):
+            while not done.is_set():
+                with client.get_lock(name):
+                    pass
+
+        threads = [threading.Thread(target=work, args=[f"n{i % 3}"]) for i in range(6)]
+        for thread in threads:
+            thread.start()
+        try:
+            for _ in range(25):
+                if (pid := os.fork()) == 0:
+                    with client.get_lock("n0").lock(wait=30):
+                        pass
+                    os._exit(0)
+                assert os.waitpid(pid, 0)[1] == 0
+        finally:
+            done.set()
+        """,
+        server.url,
+    )
+
+
+def test_under_gevent_waits_yield_and_renewal_needs_no_hub(server):
+    run_program(
+        """
+        import fastlock
+        client = fastlock.Client(watchdog_lease=0.9)  # Made before patching, as with --preload.
+        from gevent import monkey
+        monkey.patch_all()
+        import gevent, redis, os
+
+        lock, order = client.get_lock("name"), []
+
+        def waiter():
+            assert lock.try_lock() is None
+            with lock:
+                order.append("waiter")
+
+        with lock as hold:
+            waiting = gevent.spawn(waiter)
+            doomed = gevent.spawn(lock.lock)
+            while client.metrics().as_dict()["lock_wait_queue_size"] < 2:
+                gevent.sleep(0.01)
+            doomed.kill()
+            redis.Redis.from_url(os.environ["FASTLOCK_URL"]).client_kill_filter(_type="normal")
+            monkey.get_original("time", "sleep")(2)
+            assert hold.held
+            order.append("holder")
+        waiting.get(timeout=20)
+        assert order == ["holder", "waiter"] and not lock.is_locked()
+        assert gevent.wait(timeout=20)
+        """,
+        server.url,
+    )
+
+
+@pytest.mark.parametrize("repeat", range(3))
+def test_exiting_with_locks_held_and_waiters_asleep(server, repeat):
+    output = run_program(
+        """
+        import atexit
+        atexit.register(lambda: print(client.get_lock("late").try_lock().held))
+        import asyncio, threading, time, fastlock, fastlock.asyncio
+        client = fastlock.Client()
+        client.get_lock("name").lock(on_lost=print)
+
+        def churn():
+            while True:
+                with client.get_lock("hot"):
+                    pass
+
+        async def wait():
+            await fastlock.asyncio.Client().get_lock("name").lock()
+
+        for body in [client.get_lock("name").lock, churn, churn, lambda: asyncio.run(wait())]:
+            threading.Thread(target=body, daemon=True).start()
+        while client.metrics().as_dict()["hand_overs"] < 100:
+            time.sleep(0.01)
+        """,
+        server.url,
+    )
+    assert output == "True"
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="counts threads through /proc")
+@pytest.mark.parametrize("ending", ["client.close()", "pass"], ids=["closed", "dropped"])
+def test_a_client_frees_its_threads_sockets_and_memory(server, rival, ending):
+    rival.get_lock("busy").lock()
+    run_program(
+        f"""
+        import os, fastlock
+        from fastlock._core import _live_blocks
+        from tests.support.waiting import wait_until
+
+        def use():
+            client = fastlock.Client()
+            with client.get_lock("name"):
+                assert client.get_lock("busy").try_lock(wait=0.05) is None
+            {ending}
+
+        def resources():
+            return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
+
+        before = resources()
+        for _ in range(10):
+            use()
+        wait_until(lambda: resources() == before)
+        wait_until(lambda: _live_blocks() <= 1)  # The list of descriptors that a fork closes.
+        """,
+        server.url,
+    )

@@ -1,0 +1,88 @@
+import asyncio
+import contextvars
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import greenlet
+import httpx
+import pytest
+from fastapi import Depends, FastAPI
+
+from fastlock import NotOwner
+from tests.support.observing import figure
+from tests.support.waiting import wait_until
+
+
+def test_a_copied_context_is_another_owner(client):
+    lock = client.get_lock("name")
+    with lock:
+        assert contextvars.copy_context().run(lock.try_lock) is None
+        with pytest.raises(NotOwner):
+            contextvars.copy_context().run(lock.unlock)
+
+
+def test_the_next_request_on_a_pool_thread_does_not_reenter(client):
+    lock = client.get_lock("name")
+    with ThreadPoolExecutor(1) as pool:
+
+        def request():
+            return pool.submit(contextvars.copy_context().run, lock.try_lock, lease=100).result()
+
+        assert request()
+        assert not any(request() for _ in range(50))  # Contexts that reuse its address.
+
+
+def test_tasks_that_share_a_context_are_separate_owners(client):
+    lock, context = client.get_lock("name"), contextvars.copy_context()
+
+    async def attempt():
+        return lock.try_lock()
+
+    async def main():
+        return [await asyncio.create_task(attempt(), context=context) for _ in range(2)]
+
+    first, second = asyncio.run(main())
+    assert first.held
+    assert second is None
+
+
+def test_a_greenlet_is_an_owner_until_it_ends(server, connect, admin):
+    lock = connect(server.url, watchdog_lease=0.9).get_lock("name")
+    with lock:
+        assert greenlet.greenlet(lock.try_lock).switch() is None
+    ended = greenlet.greenlet(lambda: bool(lock.lock()))
+    assert ended.switch()
+    wait_until(lambda: not admin.exists("name"))
+    assert ended.dead
+
+
+def test_a_fastapi_dependency_is_entered_and_left_on_different_threads(server, connect, admin):
+    client = connect(server.url)
+    lock, app = client.get_lock("name"), FastAPI()
+    state = {"count": 0, "moved": 0}
+
+    def locked():
+        entered_on = threading.get_ident()
+        with lock:
+            yield
+            state["moved"] += threading.get_ident() != entered_on
+
+    @app.get("/", dependencies=[Depends(locked)])
+    def increment():
+        count = state["count"]
+        time.sleep(0.001)
+        state["count"] = count + 1
+
+    async def main():
+        transport = httpx.ASGITransport(app)
+        async with httpx.AsyncClient(transport=transport, base_url="http://app") as http:
+            for _ in range(5):  # Fewer at once than the pool has threads.
+                for response in await asyncio.gather(*(http.get("/") for _ in range(20))):
+                    response.raise_for_status()
+
+    asyncio.run(main())
+    assert state["count"] == 100
+    assert state["moved"] > 0
+    assert not admin.keys()
+    assert figure(client, "locks_held") == 0
