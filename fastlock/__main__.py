@@ -1,0 +1,5 @@
+import sys
+
+from fastlock._cli import main
+
+sys.exit(main())

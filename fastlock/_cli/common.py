@@ -1,0 +1,33 @@
+"""What the subcommands share: failing, options and tables."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from fastlock._errors import printable
+
+
+class Failure(Exception):
+    """Ends the command with one line and an exit status."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def complain(message: str) -> None:
+    print(f"fastlock: {printable(message)}", file=sys.stderr)
+
+
+def add_eviction_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-eviction", action="store_true", help="accept a server that may evict held locks"
+    )
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    # One very long name must not push every other row off the screen.
+    widths = [min(48, max(map(len, column))) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
