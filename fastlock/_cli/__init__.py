@@ -8,12 +8,12 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from fastlock._cli import demo
+from fastlock._cli import demo, doctor, ls, run, unlock
 from fastlock._cli.common import Failure, complain
 from fastlock._dial import Unreachable
 from fastlock._errors import FastlockError, NameInUse, UnsafeServer
 
-SUBCOMMANDS = {"demo": demo}
+SUBCOMMANDS = {"run": run, "ls": ls, "unlock": unlock, "doctor": doctor, "demo": demo}
 
 
 class _Parser(argparse.ArgumentParser):

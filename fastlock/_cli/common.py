@@ -1,6 +1,7 @@
 """What the subcommands share: failing, options and tables."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 
@@ -17,6 +18,11 @@ class Failure(Exception):
 
 def complain(message: str) -> None:
     print(f"fastlock: {printable(message)}", file=sys.stderr)
+
+
+def glob_escaped(text: str) -> str:
+    """A Redis glob that matches only this text."""
+    return re.sub(r"[][*?\\]", r"\\\g<0>", text)
 
 
 def add_eviction_option(parser: argparse.ArgumentParser) -> None:

@@ -1,0 +1,89 @@
+"""Finds which ACL rights a user lacks, by trying each on a key that nobody else has."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from redis.exceptions import NoPermissionError
+
+from fastlock._cli.servers import Command, Connection, tagged
+from fastlock._scripts import CLAIM_KEYS, FAIR_KEYS, TOKEN_KEY
+
+CHANNEL_PREFIXES = ("redisson_lock__channel:", "redisson_rwlock:")
+
+
+@dataclass(frozen=True)
+class Need:
+    consequence: str
+    essential: bool
+    probes: dict[str, Command]  # By the ACL rule that would allow it.
+
+
+def _commands(key: bytes, *lines: str) -> dict[str, Command]:
+    """In each line, K stands for the key."""
+    return {
+        f"+{line.split()[0]}": [key if word == "K" else word for word in line.split()]
+        for line in lines
+    }
+
+
+def _needs(key: bytes, clustered: bool, may_delete: bool) -> list[Need]:
+    # Rights are checked before a command runs, so the probes are made to change nothing: they
+    # find no key, or have an argument too many.
+    channels = {f"&{stem}*": tagged(stem.encode(), key) for stem in CHANNEL_PREFIXES}
+    helper_stems = (TOKEN_KEY, *FAIR_KEYS, *CLAIM_KEYS)
+    plain = _commands(
+        key,
+        *("eval return 0", "evalsha 0 0", "pttl K", "pexpire K 1", "del K", "hset K a b c"),
+        *("hexists K a", "hdel K a", "hget K a", "hgetall K", "hlen K"),
+    )
+    other_kinds = _commands(
+        key,
+        *("time", "exists K", "get K", "set K a XX", "llen K", "lindex K 0", "lrange K 0 0"),
+        *("lpop K", "lrem K 1 a", "zadd K XX 0 a", "zcard K", "zrem K a", "zscore K a"),
+        "zrangebyscore K 0 0",
+    )
+    if may_delete:  # These two cannot help writing.
+        other_kinds |= _commands(key, "hsetnx K a 1", "rpush K a", "del K")
+    other_kinds |= {f"~{stem}*": ("pttl", tagged(stem.encode(), key)) for stem in helper_stems}
+    waking: dict[str, Command] = {rule: ("publish", name, 0) for rule, name in channels.items()}
+    channel = next(iter(channels.values()))
+    waking["+unsubscribe"] = ("unsubscribe", channel)
+    if clustered:
+        waking["+spublish"] = ("spublish", channel, 0)
+    waking["+subscribe"] = ("subscribe", channel)  # After it the connection takes little else.
+    return [
+        Need("locks cannot work", True, plain),
+        Need("fair, fenced and read/write locks cannot work", False, other_kinds),
+        Need("a failover can lose a lock", False, _commands(key, "wait 0 1", "info server")),
+        Need(
+            "'fastlock ls' cannot name holders",
+            False,
+            {"+client|setname": ("client", "setname", "fastlock-doctor")},
+        ),
+        Need("waiters poll once a second", False, waking),
+    ]
+
+
+def missing_rights(
+    connection: Connection, key: bytes, key_rule: str, clustered: bool
+) -> Iterator[tuple[Need, list[str]]]:
+    """Each need that is not met, with the rules to add. It uses the connection up."""
+    (deleted,) = connection.ask_all([("del", key)])
+    for need in _needs(key, clustered, may_delete=not isinstance(deleted, NoPermissionError)):
+        replies = connection.ask_all(list(need.probes.values()))
+        rules = [
+            _rule_for(str(reply), rule, probe, key_rule)
+            for (rule, probe), reply in zip(need.probes.items(), replies, strict=True)
+            if isinstance(reply, NoPermissionError)
+        ]
+        if rules:
+            yield need, list(dict.fromkeys(rules))
+
+
+def _rule_for(refusal: str, rule: str, probe: Command, key_rule: str) -> str:
+    """A probe can be refused for its command, or for its key or channel."""
+    if "to run" in refusal:
+        return rule if rule.startswith("+") else f"+{probe[0]!s}"
+    if not rule.startswith("+"):
+        return rule
+    return f"&{CHANNEL_PREFIXES[0]}*" if "channel" in refusal else key_rule

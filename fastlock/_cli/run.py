@@ -1,0 +1,88 @@
+"""Run a command while holding a lock: flock(1) across machines."""
+
+import argparse
+import math
+import os
+from typing import cast
+
+from fastlock._blocking import Client
+from fastlock._cli.child import Child, Signals
+from fastlock._cli.common import Failure, add_eviction_option, complain
+from fastlock._core import Hold, NamedTarget, make_terms, run_blocking
+from fastlock._errors import Interrupted, LockLost, Unavailable
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds >= 0:
+        raise argparse.ArgumentTypeError(f"must be a number of seconds, such as 0.5, not {text!r}")
+    return seconds
+
+
+def _exit_status(text: str) -> int:
+    if not text.isdecimal() or int(text) > 255:
+        raise argparse.ArgumentTypeError(f"must be a number from 0 to 255, not {text!r}")
+    return int(text)
+
+
+def describe(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] NAME -- COMMAND..."
+    add = parser.add_argument
+    add("name", metavar="NAME", help="the lock's name")
+    add("-n", "--nonblock", "--nb", action="store_true", help="fail rather than wait")
+    add("-w", "--wait", "--timeout", type=_seconds, metavar="SECONDS", help="wait at most so long")
+    add(
+        *("-E", "--conflict-exit-code"),
+        type=_exit_status,
+        default=1,
+        metavar="CODE",
+        help="the exit status when the lock is busy (default: 1)",
+    )
+    add(
+        "--min-hold",
+        type=_seconds,
+        metavar="SECONDS",
+        help="keep the name taken for so long from the start, even if the command ends sooner",
+    )
+    add(
+        "--watchdog-lease",
+        type=_seconds,
+        default=30,
+        metavar="SECONDS",
+        help="how long the lock outlasts a machine that dies (default: 30)",
+    )
+    add_eviction_option(parser)
+
+
+def main(options: argparse.Namespace) -> int:
+    signals = Signals()
+    terms = make_terms(
+        False,
+        0 if options.nonblock else options.wait,
+        interrupt=signals.interrupt,
+        min_hold=options.min_hold,
+    )
+    with Client(
+        options.url,
+        prefix=options.prefix,
+        watchdog_lease=options.watchdog_lease,
+        allow_eviction=options.allow_eviction,
+    ) as client:
+        try:
+            hold = cast(Hold | None, run_blocking(NamedTarget(client, options.name).acquire(terms)))
+        except Interrupted:
+            return 128 + signals.first
+        if hold is None:
+            return int(options.conflict_exit_code)
+        try:
+            with hold, Child(options.command) as child:
+                status = child.supervise(signals, hold)
+        except LockLost as loss:
+            raise Failure(str(loss), os.EX_TEMPFAIL) from None
+        except Unavailable as error:  # From the release. The command has done its work.
+            complain(f"the lock is left to expire: {error}")
+    child.pass_on_keyboard_interrupt()
+    return status
