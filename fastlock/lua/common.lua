@@ -30,8 +30,9 @@ end
 -- again from the clock, which is ahead of every earlier token.
 local function next_token(op)
   if not op.token_key then return DONE end
-  local last = tonumber(call('get', op.token_key) or '0')
-  if not last then error('the token key does not hold a number') end
+  local last = tonumber((call('get', op.token_key) or '0'):match('^%d+$') or '')
+  -- From 2^53 on, adding one to a Lua number may leave it as it was.
+  if not last or last >= 2 ^ 53 then error('the token key does not hold a count below 2^53') end
   local time = call('time')
   local token = math.max(last + 1, time[1] * 1000000 + time[2])
   if op.detail == '0' then
@@ -68,6 +69,10 @@ end
 
 local OWNER = '^%x+%-%x+%-%x+%-%x+%-%x+:%-?%d+'
 
+local function is_owner(field)
+  return field:find(OWNER .. '$') or field:find(OWNER .. ':write$')
+end
+
 -- The holders' fields, or nil if the key is not shaped like a Redisson lock.
 local function holders_of(name)
   local size = redis.pcall('hlen', name)
@@ -78,8 +83,7 @@ local function holders_of(name)
   for index = 1, #hash, 2 do
     local field = hash[index]
     if field ~= 'mode' or size == 1 then
-      local is_owner = field:find(OWNER .. '$') or field:find(OWNER .. ':write$')
-      if not (is_owner and hash[index + 1]:find('^%d+$')) then return nil end
+      if not (is_owner(field) and hash[index + 1]:find('^%d+$')) then return nil end
       fields[#fields + 1] = field
     end
   end

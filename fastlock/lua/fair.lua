@@ -27,6 +27,8 @@ local function live_head(op)
     if tonumber(call('zscore', op.helpers[DEADLINES], head) or 0) > now_ms then return head end
     call('lpop', op.helpers[QUEUE])
     call('zrem', op.helpers[DEADLINES], head)
+    -- A Java waiter that is overdue may still live, asleep until it is told to ask again.
+    announce(op.channel .. ':' .. head, '0', mode)
   end
 end
 

@@ -5,6 +5,8 @@
 -- the longest. Those keys cannot be declared, since a reader must look at the others'.
 local CLAIM = 1
 local CLAIM_MS = 2500
+-- Before Redis 7.2 the clock runs during a script, so expiries that were set together differ.
+local SKEW_MS = 20
 local CHANNEL_PREFIX = 'redisson_rwlock:'
 
 local function timeout_key(op, reader, level)
@@ -19,6 +21,15 @@ end
 local function mode_of(op)
   local lock_mode = redis.pcall('hget', op.name, 'mode')
   return type(lock_mode) == 'string' and lock_mode
+end
+
+-- Other data may have a `mode` field too. Of any two fields of a lock, one is a holder's.
+local function is_read_lock(op)
+  if mode_of(op) ~= 'read' then return false end
+  for _, field in ipairs(call('hrandfield', op.name, 2)) do
+    if field ~= 'mode' then return is_owner(field) end
+  end
+  return false
 end
 
 -- Drop the dead readers, and make the hash last just as long as those that live.
@@ -46,16 +57,12 @@ local function fit_to_readers(op, message)
   return true
 end
 
-local function is_reading(op)
-  return has_field(op.name, op.field) and lease_left_ms(op, timeout_key(op, op.field, 1)) > 0
-end
-
 -- `other_field` is the owner's own write hold, if it has one.
 function actions.read_acquire(op)
-  local left, lock_mode = call('pttl', op.name), mode_of(op)
+  local left = call('pttl', op.name)
   if left == -1 then return NOT_A_LOCK end
   if not has_field(op.name, op.field) and not has_field(op.name, op.other_field .. ':write') then
-    if left ~= -2 and lock_mode ~= 'read' then return busy(left) end
+    if left ~= -2 and not is_read_lock(op) then return busy(left) end
     local claim_ms = call('pttl', op.helpers[CLAIM])
     if claim_ms >= 0 then return busy(claim_ms) end
   end
@@ -67,11 +74,12 @@ function actions.read_acquire(op)
 end
 
 function actions.read_renew(op)
-  if not is_reading(op) then return GONE end
-  if op.lease_ms > 0 then
-    raise_expiry(timeout_key(op, op.field, 1), op.lease_ms)
-    raise_expiry(op.name, op.lease_ms)
-  end
+  local key = timeout_key(op, op.field, 1)
+  local own_ms = has_field(op.name, op.field) and lease_left_ms(op, key) or 0
+  if own_ms <= 0 then return GONE end
+  if op.lease_ms > 0 then raise_expiry(key, op.lease_ms) end
+  -- Even a check does this: a Java reader's renewal sets the hash's expiry, and may lower it.
+  raise_expiry(op.name, math.max(own_ms, op.lease_ms))
   return DONE
 end
 
@@ -87,9 +95,8 @@ function actions.read_release(op)
   call('del', key)
   if mode_of(op) == 'read' then
     -- If the hash outlasts this lease, another reader set it, and the others need no looking at.
-    if call('hlen', op.name) == 1 or own_ms < 0 or own_ms >= call('pttl', op.name) - 2 then
-      fit_to_readers(op, '0')
-    end
+    local was_longest = own_ms >= call('pttl', op.name) - SKEW_MS
+    if was_longest or own_ms < 0 or call('hlen', op.name) == 1 then fit_to_readers(op, '0') end
   end
   return own_ms > 0 and DONE or GONE
 end
@@ -108,7 +115,7 @@ function actions.write_acquire(op)
   end
   if not op.will_wait then
     if drop_claim(op) then announce(op.channel, '1', mode) end
-  elseif left >= 0 and mode_of(op) == 'read' then
+  elseif left >= 0 and is_read_lock(op) then
     call('set', op.helpers[CLAIM], op.field, 'px', CLAIM_MS)
   end
   return busy(left)
