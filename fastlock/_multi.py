@@ -2,7 +2,8 @@
 
 Every missing member is tried at once. If one is busy, only the members that sort before it are
 kept while it is awaited, so two multi-locks cannot deadlock or keep undoing each other. Even those
-are kept only briefly, since code that nests locks by hand follows no such order.
+are kept only for a while, since code that nests locks by hand follows no such order. That while
+grows with the waits seen, or members that always have a queue might never be held together.
 """
 
 from collections.abc import Iterable
@@ -36,7 +37,8 @@ from fastlock._plans import (
 )
 from fastlock._types import MS, NEVER_NS
 
-PATIENCE_NS = 250 * MS
+PATIENCE_NS = 50 * MS
+MAX_PATIENCE_NS = 30_000 * MS
 
 # Of two members with one key, the one that comes later here covers the other.
 STRENGTH = [
@@ -83,6 +85,7 @@ class MultiTarget(CompositeTarget):
 
     def _acquire(self, terms: Terms) -> Plan[BaseHold | None]:
         won: dict[int, Attempt] = {}
+        patience_ns = PATIENCE_NS
         waiting = False
         while True:
             try:
@@ -92,11 +95,15 @@ class MultiTarget(CompositeTarget):
                         return hold
                     raise Unavailable(f"lock {self.name!r} lost a member as it was being taken")
                 waiting = True
-                if monotonic_ns() >= terms.deadline_ns:
+                yield from _drop(won, blocked if monotonic_ns() < terms.deadline_ns else 0)
+                if won:
+                    if (yield from self._await(terms, won, blocked, monotonic_ns() + patience_ns)):
+                        continue
                     yield from _drop(won, 0)
+                since_ns = monotonic_ns()
+                if not (yield from self._await(terms, won, blocked, NEVER_NS)):
                     return (yield from run(Busy(self, terms)))
-                yield from _drop(won, blocked)
-                yield from self._await_member(terms, won, blocked)
+                patience_ns = min(PATIENCE_NS + 2 * (monotonic_ns() - since_ns), MAX_PATIENCE_NS)
             except Unavailable as error:
                 for attempt in won.values():
                     attempt.abandon()
@@ -115,13 +122,14 @@ class MultiTarget(CompositeTarget):
         won.update((index, attempt) for index, attempt in attempts.items() if attempt.value)
         return min((index for index, job in attempts.items() if not job.result()), default=None)
 
-    def _await_member(self, terms: Terms, won: dict[int, Attempt], index: int) -> Plan[None]:
-        for until_ns in [monotonic_ns() + PATIENCE_NS, NEVER_NS] if won else [NEVER_NS]:
+    def _await(
+        self, terms: Terms, won: dict[int, Attempt], index: int, until_ns: int
+    ) -> Plan[bool]:
+        if monotonic_ns() < terms.deadline_ns:
             attempt = self.members[index].acquire(terms.for_member(until_ns))
             if (yield from run(attempt)):
                 won[index] = attempt
-                return
-            yield from _drop(won, 0)
+        return index in won
 
     def _combine(
         self, terms: Terms, won: dict[int, Attempt], waited: bool

@@ -2,6 +2,9 @@
 
 Each member's validity already counts from when it was asked for, less the drift margin. The hold
 lasts as long as the majority with the most time left.
+
+A waiter keeps, briefly, the votes that sort before the first busy server. Of two that have split
+the vote, one therefore gives way to the other; if both gave way they could swap places for ever.
 """
 
 import random
@@ -37,9 +40,8 @@ from fastlock._types import MS
 GRACE_NS = 50 * MS
 MAX_GRACE_NS = 800 * MS
 LONGEST_SLEEP_NS = 900 * MS
-MAX_JITTER_NS = 5 * MS
 
-_random = random.SystemRandom()  # Forked workers must not back off in step.
+_random = random.SystemRandom()  # Forked workers must not give way in step.
 
 
 class MajorityTarget(CompositeTarget):
@@ -93,23 +95,41 @@ class MajorityTarget(CompositeTarget):
                 if hold := (yield from run(Combine(self, terms, holds, self._quorum, late))):
                     return hold
                 outage = Unavailable(f"the lease of lock {self.name!r} ran out during the vote")
-            for attempt in attempts:
-                attempt.abandon()
+            goes_on = not outage and monotonic_ns() < terms.deadline_ns
+            kept: dict[int, Attempt] = {}
+            for index, attempt in enumerate(attempts):
+                if goes_on and index < busy[0] and attempt.value:
+                    kept[index] = attempt
+                else:
+                    attempt.abandon()
 
             if outage:
                 yield from ride_out(outage, self.client, terms, waiting)
-            elif monotonic_ns() >= terms.deadline_ns:
+            elif not goes_on:
                 return (yield from run(Busy(self, terms)))
             else:
                 waiting = True
                 grace_ns = min(2 * grace_ns, MAX_GRACE_NS)
-                if holds:  # The vote was split, and would be again if all came back together.
-                    yield [pause(self.client, _random.randrange(MAX_JITTER_NS))]
-                head_start = yield from self._await_member(terms, busy[0])
+                head_start = yield from self._await_turn(terms, busy[0], kept)
 
-    def _await_member(self, terms: Terms, index: int) -> Plan[dict[int, Attempt]]:
+    def _await_turn(
+        self, terms: Terms, index: int, kept: dict[int, Attempt]
+    ) -> Plan[dict[int, Attempt]]:
+        """Returns the votes with which to begin the next round."""
+        if kept:
+            # A fixed lease runs down meanwhile. The span is random for the sake of processes
+            # that spell the addresses differently, and so disagree on the order.
+            longest_ns = min(LONGEST_SLEEP_NS, terms.lease_ms * MS // 10 or LONGEST_SLEEP_NS)
+            patience_ns = _random.randrange(longest_ns // 2, longest_ns)
+            if won := (yield from self._await_member(terms, index, patience_ns)):
+                return kept | won
+            for attempt in kept.values():
+                attempt.abandon()
+        return (yield from self._await_member(terms, index, LONGEST_SLEEP_NS))
+
+    def _await_member(self, terms: Terms, index: int, span_ns: int) -> Plan[dict[int, Attempt]]:
         """Waiters line up at the same server, which lets them through one at a time."""
-        until_ns = min(terms.deadline_ns, monotonic_ns() + LONGEST_SLEEP_NS)
+        until_ns = min(terms.deadline_ns, monotonic_ns() + span_ns)
         attempt = self._members[index].acquire(terms.for_member(until_ns))
         limit = pause(self.client, until_ns - monotonic_ns())  # In case that server goes silent.
         yield [attempt, limit]
@@ -149,7 +169,7 @@ class MajorityTarget(CompositeTarget):
 
     def remaining(self) -> Plan[float | None]:
         jobs = jobs_of(map(remaining, self._members))
-        if outage := (yield from self._canvass(jobs, stop_at_majority=True)):
+        if outage := (yield from self._canvass(jobs)):
             raise outage
         spans_s = sorted(job.value for job in jobs if job.value is not None)
         return spans_s[-self._quorum] if len(spans_s) >= self._quorum else None

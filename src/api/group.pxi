@@ -104,6 +104,8 @@ cdef class Combine(Job):
 
     cdef bint advance(self, Sleeper sleeper) except -1:
         cdef Group group = self.group
+        for job in group.joining:
+            (<Job>job).poll(sleeper)  # One that has not begun has no sleeper of its own yet.
         if group.left_ns() <= 0:  # Which also sees that the latecomers' wins are renewed.
             return True
         cdef BaseHold hold = open_hold(self.target, self.target.client._session(), self.terms)
