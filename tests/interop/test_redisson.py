@@ -1,0 +1,313 @@
+"""fastlock and real Redisson on the same locks. Run with -s to see the wake-up times."""
+
+import itertools
+import statistics
+import threading
+import time
+
+import pytest
+
+from fastlock.testing import RedisServer
+from tests.kinds.tools import (
+    PATIENCE_S,
+    await_queue,
+    in_thread,
+    is_free,
+    python_process,
+    queue_of,
+    take_and_release,
+)
+from tests.support.cluster import Cluster
+from tests.support.redisson import VERSIONS, JavaError, Redisson
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.xdist_group("redisson")
+
+EXCLUSIVE = ["plain", "fenced", "fair", "write", "multi"]
+# The holder's kind, and a kind that it keeps out.
+CONFLICTS = [*((kind, kind) for kind in EXCLUSIVE), ("read", "write"), ("write", "read")]
+WAKE_UPS = 5
+BUSY_PROCESS = """
+import sys, threading, fastlock
+lock = fastlock.Client(sys.argv[1]).get_lock(sys.argv[2])
+def work():
+    while True:
+        with lock:
+            pass
+for _ in range(int(sys.argv[3])):
+    threading.Thread(target=work, daemon=True).start()
+with lock:
+    print("busy", flush=True)
+sys.stdin.read()
+"""
+
+numbers = itertools.count()
+
+
+@pytest.fixture(scope="module", params=["single", "cluster"])
+def deployment(request):
+    clustered = request.param == "cluster"
+    with Cluster(node_timeout_ms=60_000) if clustered else RedisServer() as started:
+        yield started
+
+
+@pytest.fixture(scope="module", params=VERSIONS)
+def jvm(request, deployment):
+    clustered = isinstance(deployment, Cluster)
+    with Redisson(deployment.url, request.param, cluster=clustered) as started:
+        yield started
+
+
+@pytest.fixture
+def admin(deployment):
+    with deployment.redis() as connection:
+        yield connection
+
+
+@pytest.fixture
+def name():
+    return f"order:{next(numbers)}"
+
+
+@pytest.fixture
+def java(jvm, name):
+    def get(kind, thread="main"):
+        names = [f"{name}:other", name] if kind == "multi" else [name]
+        # Threads of its own, so that a test which fails cannot block the next.
+        return jvm.get(kind, *names, thread=f"{name}:{thread}")
+
+    return get
+
+
+@pytest.fixture
+def python(deployment, connect, name):
+    client = connect(deployment.url)
+    return lambda kind: {
+        "plain": client.get_lock(name),
+        "fenced": client.get_lock(name, fenced=True),
+        "fair": client.get_fair_lock(name),
+        "read": client.get_read_write_lock(name).read,
+        "write": client.get_read_write_lock(name).write,
+        "multi": client.get_multi_lock(name, f"{name}:other"),
+    }[kind]
+
+
+@pytest.fixture
+def listeners(deployment, name):
+    """Counts the lock's channels that have a subscriber, classic or sharded."""
+    nodes = [node.redis() for node in getattr(deployment, "nodes", [deployment])]
+    version = nodes[0].info("server")["redis_version"]
+    questions = ["CHANNELS"] if str(version).startswith("6.") else ["CHANNELS", "SHARDCHANNELS"]
+    yield lambda: sum(
+        len(node.execute_command("PUBSUB", question, f"*{{{name}[}}:]*"))
+        for node in nodes
+        for question in questions
+    )
+    for node in nodes:
+        node.close()
+
+
+def await_sleeper(listeners):
+    wait_until(listeners)
+    time.sleep(0.03)  # A waiter tries once more after subscribing, which needs no message.
+
+
+def epoch_us():
+    return time.time_ns() // 1000
+
+
+@pytest.mark.parametrize(("held", "wanted"), CONFLICTS)
+def test_each_side_excludes_the_other(java, python, held, wanted):
+    with python(held), python(held):
+        assert java(held).is_locked().result()
+        assert not java(wanted).try_lock().result()
+        with pytest.raises(JavaError, match="IllegalMonitorState"):
+            java("plain" if held == "multi" else held).unlock().result()
+        assert python(held).is_owned()
+    assert java(held).try_lock().result()
+    assert python(held).is_locked()
+    assert python(wanted).try_lock() is None
+    java(held).unlock().result()
+    assert is_free(python(wanted))
+
+
+@pytest.mark.parametrize(("held", "wanted"), CONFLICTS)
+def test_each_side_wakes_the_other_within_100_ms(java, python, listeners, held, wanted):
+    """Unwoken, Python would sleep some 850 ms more, and Java for the rest of the lease."""
+    java_ms, python_ms = [], []
+    for _ in range(WAKE_UPS):
+        with python(held):
+            wait_until(lambda: not listeners())
+            waiter = java(wanted).lock()
+            await_sleeper(listeners)
+            released_us = epoch_us()
+        java_ms.append((waiter.result().epoch_us - released_us) / 1000)
+        java(wanted).unlock().result()
+
+        java(held).lock().result()
+        wait_until(lambda: not listeners())
+        waiter = in_thread(take_and_release, python(wanted), lambda _: epoch_us())
+        await_sleeper(listeners)
+        released_us = java(held).unlock().result().epoch_us
+        python_ms.append((waiter.result(PATIENCE_S) - released_us) / 1000)
+
+    for side, spans_ms in [("Java", java_ms), ("Python", python_ms)]:
+        median_ms = statistics.median(spans_ms)
+        print(f"\n{side} woke in {median_ms:.1f} ms (median), {max(spans_ms):.1f} ms (longest)")
+        assert min(spans_ms) > 0
+        assert median_ms < 100, spans_ms
+
+
+@pytest.mark.parametrize("kind", ["plain", "fair", "read", "write"])
+def test_each_side_can_break_the_others_lock(java, python, kind):
+    python(kind).lock()
+    assert java(kind).force_unlock().result()
+    assert not python(kind).is_owned()
+    java(kind).lock(lease=600).result()
+    assert 500 < python(kind).remaining() <= 600
+    assert python(kind).force_unlock()
+    assert not java(kind).is_locked().result()
+
+
+@pytest.mark.parametrize("name", ["a{tag}c", "заказ 1"])
+@pytest.mark.parametrize("kind", ["fenced", "fair", "write"])
+def test_tagged_and_unicode_names_give_the_same_keys(java, python, admin, name, kind):
+    tagged = name if "{" in name else f"{{{name}}}"
+    with python("read" if kind == "write" else kind) as hold:
+        waiter = java(kind).lock()
+        if kind == "fair":
+            wait_until(lambda: admin.llen(f"redisson_lock_queue:{tagged}"))
+        elif kind == "write":
+            java("read", "reader").lock().result()
+            java("read", "reader").unlock().result()
+        assert not java(kind, "other").try_lock().result()
+    outcome = waiter.result(10)
+    java(kind).unlock().result()
+    assert kind != "fenced" or outcome.token == hold.token + 1
+
+
+def test_tokens_rise_across_both(java, python):
+    tokens = []
+    for _ in range(5):
+        tokens.append(java("fenced").lock().result().token)
+        java("fenced").unlock().result()
+        tokens.append(take_and_release(python("fenced"), lambda hold: hold.token))
+    assert tokens[0] == 1
+    assert all(earlier < later for earlier, later in itertools.pairwise(tokens))
+
+
+@pytest.mark.parametrize("holder", ["java", "python"])
+@pytest.mark.parametrize("java_wait", [None, 50, 3600])
+def test_a_mixed_fair_queue_keeps_its_order(java, python, admin, name, holder, java_wait):
+    """Each Java winner lowers the scores behind it by its own wait, and then drops the overdue."""
+    if holder == "java":
+        java("fair").lock().result()
+    else:
+        python("fair").lock()
+    moments_us = []
+    for place, side in enumerate("JPPJJPJP"):
+        if side == "J":
+            lock = java("fair", place)
+            won = lock.lock() if java_wait is None else lock.try_lock(wait=java_wait)
+            unlocked = lock.unlock()
+            moments_us.append(lambda won=won, end=unlocked: end.result() and won.result().epoch_us)
+        else:
+            waiter = in_thread(take_and_release, python("fair"), lambda _: epoch_us())
+            moments_us.append(waiter.result)
+        await_queue(admin, name, place + 1)
+    if holder == "java":
+        java("fair").unlock().result()
+    else:
+        python("fair").unlock()
+    order = [moment_us() for moment_us in moments_us]
+    assert order == sorted(order)
+    assert queue_of(admin, name) == []
+
+
+def test_a_java_waiter_that_outstays_its_score_is_not_left_asleep(
+    java, python, admin, listeners, name
+):
+    with python("fair").lock(lease=600):
+        waiter = java("fair").lock()
+        await_sleeper(listeners)
+        admin.zadd(f"redisson_lock_timeout:{{{name}}}", {queue_of(admin, name)[0]: 1})
+    assert waiter.result(10)
+    java("fair").unlock().result()
+
+
+def test_a_java_waiter_that_gives_up_costs_nobody_a_place(java, python, admin, name):
+    with python("fair"):
+        leaver = java("fair").try_lock(wait=0.7)
+        wait_until(lambda: queue_of(admin, name) or leaver.done())
+        waiter = in_thread(take_and_release, python("fair"))
+        assert not leaver.result()
+        await_queue(admin, name, 1)
+        queue = queue_of(admin, name)
+        assert not java("fair").try_lock().result()  # Which drops a head that is overdue.
+        assert queue_of(admin, name) == queue
+    assert waiter.result(PATIENCE_S)
+
+
+def test_readers_share_and_neither_side_takes_the_other_for_dead(java, python, admin, name):
+    with python("read"), python("read"):
+        assert java("read").try_lock().result()
+        java("read").unlock().result()
+        assert python("read").is_owned()
+        assert not java("write", "writer").try_lock().result()
+        for _ in range(2):
+            java("read").lock(lease=20).result()
+    assert python("write").try_lock() is None
+    assert 0 < admin.pttl(name) <= 20_000
+    for _ in range(2):
+        java("read").unlock().result()
+    assert is_free(python("write"))
+
+
+def test_a_downgrade_on_either_side_lets_the_other_read(java, python):
+    with python("write"):
+        reading = python("read").lock()
+        waiter = java("read").lock()
+    with reading:
+        assert waiter.result(10)
+        java("read").unlock().result()
+    for step in (java("write").lock, java("read").lock, java("write").unlock):
+        step().result()
+    assert (is_free(python("read")), is_free(python("write"))) == (True, False)
+    java("read").unlock().result()
+
+
+@pytest.mark.parametrize("kind", EXCLUSIVE)
+def test_a_mixed_unprotected_counter_comes_out_exact(java, python, admin, name, kind):
+    key, lock, java_done = f"count:{name}", python(kind), threading.Event()
+
+    def increment():
+        """Goes on for as long as Java does, so that the two must overlap."""
+        for count in itertools.count(1):
+            with lock.lock(wait=PATIENCE_S):
+                admin.set(key, int(admin.get(key) or 0) + 1)
+            if java_done.wait(0.001):
+                return count
+
+    workers = [in_thread(increment) for _ in range(2)]
+    try:
+        for pending in [java(kind, thread).increment(key, 15) for thread in range(2)]:
+            pending.result(PATIENCE_S)
+    finally:
+        java_done.set()
+    expected = 30 + sum(worker.result(PATIENCE_S) for worker in workers)
+    assert int(admin.get(key)) == expected
+
+
+@pytest.mark.parametrize("threads", [1, 8])
+def test_a_busy_python_process_does_not_starve_java(deployment, java, name, threads):
+    waits_ms = []
+    with python_process(BUSY_PROCESS, deployment.url, name, threads) as process:
+        assert process.stdout.readline() == "busy\n"
+        for _ in range(10):
+            asked_us = epoch_us()
+            outcome = java("plain").try_lock(wait=10).result()
+            assert outcome
+            waits_ms.append((outcome.epoch_us - asked_us) / 1000)
+            java("plain").unlock().result()
+            wait_until(lambda: java("plain").is_locked().result())  # Python is back at work.
+    print(f"\nJava waited {statistics.median(waits_ms):.1f} ms (median), {max(waits_ms):.1f} ms")
