@@ -45,6 +45,7 @@ def _needs(key: bytes, clustered: bool, may_delete: bool) -> list[Need]:
     if may_delete:  # These two cannot help writing.
         other_kinds |= _commands(key, "hsetnx K a 1", "rpush K a", "del K")
     other_kinds |= {f"~{stem}*": ("pttl", tagged(stem.encode(), key)) for stem in helper_stems}
+    other_kinds["~*:rwlock_timeout:*"] = ("pttl", tagged(b"", key) + b":0:rwlock_timeout:1")
     waking: dict[str, Command] = {rule: ("publish", name, 0) for rule, name in channels.items()}
     channel = next(iter(channels.values()))
     waking["+unsubscribe"] = ("unsubscribe", channel)
