@@ -1,19 +1,17 @@
-from contextlib import ExitStack
-
 import pytest
 from hypothesis import settings
 
-import fastlock
-from fastlock.testing import RedisServer
+from fastlock.testing.fixtures import fastlock_connect, fastlock_server
+
+__all__ = ["fastlock_connect", "fastlock_server"]
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
 
 @pytest.fixture
-def server():
-    with RedisServer() as started:
-        yield started
+def server(fastlock_server):
+    return fastlock_server
 
 
 @pytest.fixture
@@ -24,10 +22,9 @@ def admin(server):
 
 
 @pytest.fixture
-def connect():
+def connect(fastlock_connect):
     """Makes blocking clients, and closes them after the test."""
-    with ExitStack() as stack:
-        yield lambda url, **options: stack.enter_context(fastlock.Client(url, **options))
+    return fastlock_connect
 
 
 @pytest.fixture

@@ -59,3 +59,29 @@ cdef class _Wheel:
     def pop(self, int64_t now_ms):
         cdef Timer* timer = wheel_pop(&self.wheel, now_ms)
         return None if timer == NULL else timer - &self.timers[0]
+
+
+def _block_with_hold_times(samples_ns):
+    """A block of metrics in which these hold times have been recorded."""
+    cdef bytearray memory = bytearray(sizeof(MetricsBlock))
+    cdef Meter meter = Meter(block_in(memory), NULL)
+    for sample_ns in samples_ns:
+        record(&meter, HOLD_TIME, sample_ns)
+    return bytes(memory)
+
+
+def _open_holds(Target target not None):
+    """The holds of a lock in this process, whoever owns them."""
+    cdef BaseHold hold
+    holds = []
+    for by_key in list(target.client._session().ledger.by_owner.values()):
+        hold = by_key.get(target.key)
+        while hold is not None:
+            holds.append(hold)
+            hold = hold.below
+    return holds
+
+
+def _target_of(BaseHold hold not None):
+    """None for a composite hold."""
+    return None if hold.grant == NULL else NamedTarget(hold.client, hold.name, hold.grant.kind)

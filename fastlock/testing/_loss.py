@@ -1,0 +1,36 @@
+"""Losing a lock on purpose."""
+
+from contextlib import suppress
+
+from fastlock import _plans
+from fastlock._core import BaseHold, BaseLock, Extend, Steps, _open_holds, _target_of, run_blocking
+from fastlock._errors import NotOwner
+
+
+def lose(hold_or_lock: BaseHold | BaseLock) -> None:
+    """Break a lock on the server, and have its holder find out now instead of at its next check.
+
+    Given a lock, it is the holds that its client has of it, in any thread or task, that are lost.
+    It is a plain function for the asyncio interface too.
+    """
+    if isinstance(hold_or_lock, BaseLock):
+        holds = _open_holds(hold_or_lock._target)
+    elif isinstance(hold_or_lock, BaseHold):
+        holds = [hold_or_lock]
+    else:
+        raise TypeError(f"lose takes a hold or a lock, not {type(hold_or_lock).__name__}")
+    if not (holds := [hold for hold in holds if hold.held]):
+        raise NotOwner(f"lock {hold_or_lock.name!r} is not held by this client")
+    for hold in holds:
+        _break(hold)
+    if any(hold.held for hold in holds):
+        raise RuntimeError(f"lock {hold_or_lock.name!r} is also held for writing: lose that first")
+
+
+def _break(hold: BaseHold) -> None:
+    for member in hold.members:
+        _break(member)
+    if target := _target_of(hold):
+        run_blocking(Steps(_plans.force(target)))
+        with suppress(NotOwner):
+            run_blocking(Extend(hold, 0))
