@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import reduce
 from itertools import accumulate
 from operator import add
@@ -32,7 +33,7 @@ HISTOGRAMS = (
     "renewal_lag",
     "batch_size",
 )
-PERCENTILES = {"p50": 0.5, "p99": 0.99, "p999": 0.999}
+PERCENTILES = {"p50": Fraction("0.5"), "p99": Fraction("0.99"), "p999": Fraction("0.999")}
 
 
 def _bucket_middle(index: int) -> float:
@@ -111,6 +112,8 @@ class Metrics:
 
     def as_dict(self, group: str | None = None) -> dict[str, Any]:
         """A number per counter and gauge; count, p50, p99, p999 and max per histogram."""
+        if group is not None and group not in self.groups:
+            raise ValueError(f"{group!r} is not one of the metric groups: {list(self.groups)}")
         figures = reduce(add, self.groups.values()) if group is None else self.groups[group]
         by_outcome = (figures.histograms[f"lock_acquire_time_{outcome}"] for outcome in OUTCOMES)
         histograms = {"lock_acquire_time": reduce(add, by_outcome), **figures.histograms}

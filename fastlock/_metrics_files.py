@@ -12,9 +12,11 @@ from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from fastlock._core import METRICS_BLOCK_BYTES, close_in_children, close_private
 from fastlock._metrics import DEFAULT_GROUP, GAUGES, Figures
+from fastlock._metrics_directory import shared_directory
 from fastlock._threads import log
 
 GROUP_NAME_BYTES = 128
@@ -22,9 +24,16 @@ FILE_BYTES = GROUP_NAME_BYTES + METRICS_BLOCK_BYTES
 FILE_STEM = f"fastlock-{METRICS_BLOCK_BYTES}"  # Another layout never shares a file with this one.
 
 
-def shared_directory() -> Path | None:
-    path = os.environ.get("FASTLOCK_METRICS_DIR") or os.environ.get("PROMETHEUS_MULTIPROC_DIR")
-    return Path(path) if path else None
+class _Unshared(list["PooledBlock"]):
+    """No blocks. It lives for as long as the engine that it was given to."""
+
+
+_unshared: WeakValueDictionary[int, _Unshared] = WeakValueDictionary()
+os.register_at_fork(after_in_child=_unshared.clear)
+
+
+def has_unshared_clients() -> bool:
+    return bool(_unshared)
 
 
 def _try_flock(fd: int, mode: int) -> bool:
@@ -62,21 +71,32 @@ class PooledBlock:
 def claim_blocks(groups: Sequence[str]) -> list[PooledBlock]:
     directory = shared_directory()
     blocks: list[PooledBlock] = []
-    if directory is not None:
-        try:
-            directory.mkdir(parents=True, exist_ok=True)
-            blocks.extend(PooledBlock(directory, group) for group in (DEFAULT_GROUP, *groups))
-        except OSError as error:  # Locking must not depend on it.
-            log.warning("this process's lock metrics are not shared: %s", error)
+    if directory is None:
+        none = _Unshared()
+        _unshared[id(none)] = none
+        return none
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        blocks.extend(PooledBlock(directory, group) for group in (DEFAULT_GROUP, *groups))
+    except OSError as error:  # Locking must not depend on it.
+        log.warning("this process's lock metrics are not shared: %s", error)
     return blocks
+
+
+def _is_claimed(path: Path) -> bool:
+    with path.open("rb") as file:
+        claimed = not _try_flock(file.fileno(), fcntl.LOCK_SH)
+        fcntl.flock(file.fileno(), fcntl.LOCK_UN)  # A child forked just now would keep it.
+    return claimed
+
+
+def is_in_use(directory: Path) -> bool:
+    return any(map(_is_claimed, directory.glob("*.metrics")))
 
 
 def read_blocks(directory: Path) -> Iterator[tuple[str, Figures]]:
     for path in directory.glob(f"{FILE_STEM}-*.metrics"):
-        with path.open("rb") as file:
-            live = not _try_flock(file.fileno(), fcntl.LOCK_SH)
-            fcntl.flock(file.fileno(), fcntl.LOCK_UN)
-            content = file.read()
+        live, content = _is_claimed(path), path.read_bytes()
         if len(content) == FILE_BYTES:
             group = content[:GROUP_NAME_BYTES].rstrip(b"\0").decode()
             yield group, Figures.read(content[GROUP_NAME_BYTES:], live=live)
