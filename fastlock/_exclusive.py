@@ -18,6 +18,8 @@ from fastlock._core import (
 )
 from fastlock._types import Duration
 
+TEXT_METHODS = ("__format__", "__str__", "__repr__")
+
 
 def _placeholders(template: str) -> Iterator[str]:
     """The parameter that each begins with."""
@@ -25,6 +27,28 @@ def _placeholders(template: str) -> Iterator[str]:
         if field is not None:
             yield re.split(r"[.\[]", field)[0]
             yield from _placeholders(format_spec or "")
+
+
+class _NameFormatter(Formatter):
+    def convert_field(self, value: Any, conversion: str | None) -> Any:
+        kind = type(value)
+        methods = ("__repr__",) if conversion in ("r", "a") else TEXT_METHODS
+        if all(getattr(kind, method) is getattr(object, method) for method in methods):
+            raise TypeError(
+                f"a {kind.__name__} in a lock name shows only its address in memory, which "
+                "excludes nobody: name one of its attributes, as in {user.id}"
+            )
+        return super().convert_field(value, conversion)
+
+
+def _refuse_coroutine(result: Any) -> Any:
+    if inspect.iscoroutine(result):
+        result.close()
+        raise TypeError(
+            "a plain function returned a coroutine, which would run after the release: put "
+            "@exclusive directly on the async def"
+        )
+    return result
 
 
 def exclusive(
@@ -55,17 +79,20 @@ def exclusive(
                 f"({', '.join(signature.parameters)}); for a literal brace, double it"
             )
         awaited = inspect.iscoroutinefunction(function)
+        if inspect.iscoroutinefunction(on_busy) and not awaited:
+            raise TypeError("on_busy can be async only if the function is")
 
         def attempt(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job[Any]:
             arguments = signature.bind(*args, **kwargs)
             arguments.apply_defaults()
-            target = NamedTarget(client, template.format_map(arguments.arguments), reentrant=False)
+            name = _NameFormatter().vformat(template, (), arguments.arguments)
+            target = NamedTarget(client, name, reentrant=False)
             return target.acquire(make_terms(awaited, wait, max_hold=max_hold, min_hold=min_hold))
 
         def run_plain(*args: Any, **kwargs: Any) -> Any:
             if hold := run_blocking(attempt(args, kwargs)):
                 with hold:
-                    return function(*args, **kwargs)
+                    return _refuse_coroutine(function(*args, **kwargs))
             return on_busy(*args, **kwargs) if on_busy else None
 
         async def run_async(*args: Any, **kwargs: Any) -> Any:
