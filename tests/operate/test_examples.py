@@ -1,0 +1,81 @@
+import sqlite3
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from celery import Celery
+
+from examples import salary_batch
+from fastlock.testing import lose
+from tests.operate.command import ROOT, celery_worker, environment, web_server
+from tests.support.waiting import wait_until
+
+
+def run_example(server, name, *arguments):
+    command = [sys.executable, ROOT / "examples" / name, *arguments]
+    return subprocess.check_output(command, env=environment(FASTLOCK_URL=server.url), text=True)
+
+
+def test_the_flash_sale_sells_exactly_its_stock(server, client):
+    site = ("--workers", 2, "--no-access-log", "examples.flash_sale:app")
+    with web_server("uvicorn", *site, env={"FASTLOCK_URL": server.url}) as http:
+        assert http.put("/items/phone?stock=43").status_code == 204
+
+        holds = client.try_lock_many([f"seckill:phone:segment{stripe}" for stripe in range(8)])
+        busy = http.post("/items/phone/orders")
+        assert (busy.status_code, busy.headers["Retry-After"]) == (429, "1")
+        client.unlock_many(holds)
+
+        def shop(_):
+            bought = []
+            while (reply := http.post("/items/phone/orders")).status_code != 410:
+                assert reply.status_code in (201, 429, 503)
+                bought += [reply.text] if reply.status_code == 201 else []
+            return bought
+
+        with ThreadPoolExecutor(12) as buyers:
+            sold = [item for bought in buyers.map(shop, range(12)) for item in bought]
+    assert len(sold) == len(set(sold)) == 43
+
+
+def test_salaries_are_paid_once_by_batches_started_together(server, tmp_path):
+    arguments = (server, "salary_batch.py", tmp_path / "payroll.db", "2027-01")
+    with ThreadPoolExecutor(2) as pool:
+        outputs = sorted(pool.map(lambda _: run_example(*arguments), range(2)))
+    assert outputs == ["paid 0\n", "paid 3\n"]
+
+
+def test_a_frozen_salary_batch_is_fenced_off(client, rival, monkeypatch):
+    pay = salary_batch.pay
+
+    def freeze_and_pay(*arguments):
+        monkeypatch.undo()
+        lose(client.get_lock("salary:2027-01"))
+        assert salary_batch.run_batch(rival, database, "2027-01") == 3
+        pay(*arguments)
+
+    monkeypatch.setattr(salary_batch, "pay", freeze_and_pay)
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.executescript(salary_batch.SCHEMA)
+        with pytest.raises(salary_batch.Superseded):
+            salary_batch.run_batch(client, database, "2027-01")
+        assert database.execute("SELECT count(*) FROM payments").fetchone() == (3,)
+
+
+def test_the_report_is_sent_once_for_a_tick_that_comes_twice(server, admin):
+    # One worker takes them in order, so the last one shows that the others are over.
+    env = {"FASTLOCK_URL": server.url}
+    with (
+        celery_worker("examples.scheduled_report", "--concurrency", 1, env=env),
+        Celery(broker=server.url) as app,
+    ):
+        for region in ("emea", "emea", "apac"):
+            app.send_task("send_report", [region])
+        wait_until(lambda: admin.lindex("outbox", -1) == b"sales in apac", 90)
+    assert admin.lrange("outbox", 0, -1) == [b"sales in emea", b"sales in apac"]
+
+
+def test_transfers_in_both_directions_add_up(server):
+    assert run_example(server, "transfer.py") == "200 transfers: a has 600, b has 1400\n"
