@@ -40,7 +40,7 @@ def _needs(key: bytes, clustered: bool, may_delete: bool) -> list[Need]:
         key,
         *("time", "exists K", "get K", "set K a XX", "llen K", "lindex K 0", "lrange K 0 0"),
         *("lpop K", "lrem K 1 a", "zadd K XX 0 a", "zcard K", "zrem K a", "zscore K a"),
-        "zrangebyscore K 0 0",
+        *("zrangebyscore K 0 0", "hrandfield K"),
     )
     if may_delete:  # These two cannot help writing.
         other_kinds |= _commands(key, "hsetnx K a 1", "rpush K a", "del K")

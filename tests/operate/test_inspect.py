@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,8 @@ import pytest
 
 from fastlock._cli import main
 from fastlock._cli.doctor import _version
-from tests.operate.command import assert_one_line, fastlock
+from fastlock._cli.rights import _needs
+from tests.operate.command import ROOT, assert_one_line, fastlock
 from tests.support.cluster import Cluster
 from tests.support.replication import Replicated
 from tests.support.sentinel import SentinelSet
@@ -189,7 +191,15 @@ def test_following_the_doctors_advice_gives_a_user_every_kind_of_lock(call, serv
     ):
         with lock, lock:
             assert other.try_lock(wait=0.05) is None
-    assert admin.acl_log() == []
+    # redis-py tries CLIENT SETINFO, and does without it.
+    assert {entry["object"] for entry in admin.acl_log()} <= {"client", "client|setinfo"}
+
+
+def test_doctor_tries_every_command_that_the_scripts_call():
+    scripts = "".join(path.read_text() for path in (ROOT / "fastlock/lua").glob("*.lua"))
+    called = set(re.findall(r"call\('(\w+)'", scripts))
+    tried = {probe[0] for need in _needs(b"key", True, True) for probe in need.probes.values()}
+    assert "hset" in called and called - tried == set()
 
 
 @pytest.mark.parametrize(

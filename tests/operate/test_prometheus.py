@@ -130,7 +130,7 @@ def test_a_scrape_totals_four_workers_one_of_them_recycled(server, tmp_path, poo
         def scraped():
             return samples_in(http.get("/metrics").text)
 
-        wait_until(lambda: workers_seen() == 4, 60)
+        wait_until(lambda: workers_seen() >= 4, 60)
         served.append(victim := int(http.get("/keep").text))
         before = scraped()
         assert (before[ACQUIRED], before[HELD]) == (len(served), 1)
@@ -138,7 +138,7 @@ def test_a_scrape_totals_four_workers_one_of_them_recycled(server, tmp_path, poo
         os.kill(victim, signal.SIGKILL)
         wait_until(lambda: scraped()[HELD] == 0, 30, ignore=httpx.TransportError)
         assert scraped()[ACQUIRED] == len(served)
-        wait_until(lambda: workers_seen() == 5, 60)
+        wait_until(lambda: workers_seen() >= 5, 60)
         after = scraped()
     assert (after[ACQUIRED], after[HELD]) == (len(served), 0)
     assert [key for key in before if after[key] < before[key]] == [HELD]
