@@ -9,6 +9,10 @@ local JAVA_WAIT_MS = 300000
 local time = call('time')
 local now_ms = time[1] * 1000 + math.floor(time[2] / 1000)
 
+local function wake(op, waiter)
+  return announce(op.channel .. ':' .. waiter, '0', mode)
+end
+
 local function leave(op, waiter)
   if call('zrem', op.helpers[DEADLINES], waiter) == 1 then
     call('lrem', op.helpers[QUEUE], 1, waiter)
@@ -28,20 +32,39 @@ local function live_head(op)
     call('lpop', op.helpers[QUEUE])
     call('zrem', op.helpers[DEADLINES], head)
     -- A Java waiter that is overdue may still live, asleep until it is told to ask again.
-    announce(op.channel .. ':' .. head, '0', mode)
+    wake(op, head)
+  end
+end
+
+local function has_java_waiters(op)
+  return call('llen', op.helpers[QUEUE]) > call('zcard', op.helpers[PULSES])
+end
+
+-- Java waiters do not poll, so one behind a dead head would sleep on. Once woken, Redisson 4 keeps
+-- asking; Redisson 3 sleeps until its deadline less its wait, which is set to after the pulse.
+local function rouse_first_java_waiter(op)
+  for _, waiter in ipairs(call('lrange', op.helpers[QUEUE], 0, -1)) do
+    if not call('zscore', op.helpers[PULSES], waiter) then
+      local deadline = digits(now_ms + PULSE_MS + JAVA_WAIT_MS + 1)
+      redis.pcall('zadd', op.helpers[DEADLINES], 'XX', 'GT', deadline, waiter)
+      return wake(op, waiter)
+    end
   end
 end
 
 local function call_next(op)
   local head = live_head(op)
-  if head and call('exists', op.name) == 0 then announce(op.channel .. ':' .. head, '0', mode) end
+  if not head or call('exists', op.name) == 1 or wake(op, head) > 0 then return end
+  if call('zscore', op.helpers[PULSES], head) and has_java_waiters(op) then
+    rouse_first_java_waiter(op)
+  end
 end
 
 -- Each Java waiter ahead of us will lower our deadline by its own wait when it leaves the queue.
 -- Without that much added, Java would then take us for dead.
 local function allowance_ms(op)
   local total = 0
-  if call('llen', op.helpers[QUEUE]) > call('zcard', op.helpers[PULSES]) then
+  if has_java_waiters(op) then
     for _, waiter in ipairs(call('lrange', op.helpers[QUEUE], 0, -1)) do
       if waiter == op.field then break end
       if not call('zscore', op.helpers[PULSES], waiter) then

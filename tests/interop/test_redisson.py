@@ -41,6 +41,13 @@ with lock:
 sys.stdin.read()
 """
 
+FAIR_WAITERS = """
+import sys, threading, fastlock
+lock = fastlock.Client(sys.argv[1]).get_fair_lock(sys.argv[2])
+for _ in range(5):
+    threading.Thread(target=lock.lock).start()
+"""
+
 numbers = itertools.count()
 
 
@@ -232,6 +239,23 @@ def test_a_java_waiter_that_outstays_its_score_is_not_left_asleep(
         await_sleeper(listeners)
         admin.zadd(f"redisson_lock_timeout:{{{name}}}", {queue_of(admin, name)[0]: 1})
     assert waiter.result(10)
+    java("fair").unlock().result()
+
+
+def test_killed_python_waiters_do_not_strand_a_java_waiter(
+    deployment, java, python, admin, listeners, name
+):
+    deadlines = f"redisson_lock_timeout:{{{name}}}"
+    with python("fair").lock(lease=600):
+        with python_process(FAIR_WAITERS, deployment.url, name):
+            await_queue(admin, name, 5)
+            # Makes Redisson 3 sleep until it is told, as it does after its first few seconds.
+            admin.zincrby(deadlines, -3500, queue_of(admin, name)[-1])
+            waiter = java("fair").lock()
+            await_queue(admin, name, 6)
+        await_sleeper(lambda: listeners() == 1)
+        released_us = epoch_us()
+    print(f"\nJava won {(waiter.result(20).epoch_us - released_us) / 1e6:.1f} s after the release")
     java("fair").unlock().result()
 
 

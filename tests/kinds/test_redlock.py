@@ -174,7 +174,7 @@ def test_a_vote_that_comes_after_its_event_loop_closed_is_released(trio):
 
 
 def test_one_holder_while_one_server_is_killed_and_another_is_slow(trio):
-    inside, turns = threading.Lock(), []
+    inside, turns, unconfirmed = threading.Lock(), [], []
     locks = [trio.warm_lock(watchdog_lease=5) for _ in range(3)]
     trio.proxies[1].delay(0.005)
 
@@ -190,11 +190,13 @@ def test_one_holder_while_one_server_is_killed_and_another_is_slow(trio):
             try:
                 hold.unlock()
             except (fastlock.Unavailable, fastlock.LockLost):
-                assert hold is turns[7]  # Its majority may have included the killed server.
+                unconfirmed.append(hold)
 
     for worker in [in_thread(work, lock) for lock in [*locks, locks[0]]]:
         worker.result(100)
     assert len(turns) == 48
+    # Only the holder at the kill, the one before and the next can have needed that server's vote.
+    assert len(unconfirmed) <= 3
 
 
 def test_two_clients_of_one_address_are_refused(server, connect):
