@@ -1,0 +1,1 @@
+"""fastlock beside its peers and the physical limits. Run it with ci/bench."""

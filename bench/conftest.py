@@ -1,0 +1,78 @@
+"""The options, and the report at the end of a run."""
+
+import argparse
+from collections.abc import Iterator
+
+import pytest
+
+from bench import report
+from bench.results import Results
+from bench.settings import Setting, loopback
+from bench.workloads import CONTENDERS
+
+RESULTS = pytest.StashKey[Results]()
+REPORTED_OPTIONS = ("rounds", "round_seconds", "held_locks", "hold_seconds")
+
+
+def _contenders(text: str) -> list[str]:
+    chosen = [name.strip().lower() for name in text.split(",")]
+    if unknown := set(chosen) - set(CONTENDERS):
+        raise argparse.ArgumentTypeError(f"{sorted(unknown)} not among {', '.join(CONTENDERS)}")
+    return chosen
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("fastlock").addoption
+    add("--rounds", type=int, default=5, help="timed rounds for each contender (5)")
+    add(
+        "--round-seconds",
+        type=float,
+        default=1,
+        help="the length of a round (1), halved beyond loopback; warm-ups scale with it",
+    )
+    add("--contenders", type=_contenders, default=CONTENDERS, help=",".join(CONTENDERS))
+    add("--held-locks", type=int, default=1_000_000, help="for the million-lock run")
+    add("--hold-seconds", type=float, default=90, help="that run's length (90): three leases")
+    add("--chart", action="store_true", help="draw docs/benchmark.svg from the loopback workloads")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.stash[RESULTS] = Results()
+
+
+@pytest.fixture(scope="session")
+def options(pytestconfig: pytest.Config) -> argparse.Namespace:
+    return pytestconfig.option
+
+
+@pytest.fixture
+def results(pytestconfig: pytest.Config) -> Results:
+    return pytestconfig.stash[RESULTS]
+
+
+@pytest.fixture
+def fresh_server() -> Iterator[Setting]:
+    with loopback() as setting:
+        yield setting
+
+
+def pytest_terminal_summary(
+    terminalreporter: pytest.TerminalReporter, config: pytest.Config
+) -> None:
+    results = config.stash[RESULTS]
+    if results == Results():
+        return
+    say = terminalreporter.write_line
+    say("\n" + report.figures_markdown(results) + report.targets_markdown(results))
+    directory = config.rootpath / "build" / "bench"
+    report.write(results, {name: config.getoption(name) for name in REPORTED_OPTIONS}, directory)
+    say(f"Wrote results.md and results.json in {directory}")
+    if config.option.chart:
+        from bench import chart  # Late, so that matplotlib is not in the process that is timed.
+
+        races = results.races.get("loopback", {})
+        if missing := [workload for workload in chart.SHOWN if workload not in races]:
+            say(f"No chart: it also needs {', '.join(missing)} on loopback")
+        else:
+            chart.draw(races, config.rootpath / "docs" / "benchmark.svg")
+            say("Drew docs/benchmark.svg")

@@ -1,0 +1,125 @@
+"""A run's results as Markdown, which is also what the terminal shows, and as JSON."""
+
+import json
+import os
+import platform
+import re
+import shutil
+import subprocess
+import tomllib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from bench.java import REDISSON_VERSION
+from bench.results import Results, ratio
+from bench.settings import admin, loopback
+from bench.targets import verdicts
+from bench.workloads import WORKLOADS
+
+PROJECT = Path(__file__).parents[1] / "pyproject.toml"
+PACKAGES = ("redis", "hiredis", "python-redis-lock", "pottery", "uvloop")
+
+
+def environment() -> dict[str, str]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory_gib = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") / 2**30
+    with loopback() as setting:
+        server = admin(setting.url).info("server")
+    facts = {
+        "processor": model[1] if model else platform.machine(),
+        "cores": str(len(os.sched_getaffinity(0))),
+        "memory": f"{memory_gib:.0f} GiB",
+        "system": f"{platform.system()} {platform.release()}",
+        "server": f"{Path(server['executable']).name} "
+        f"{server.get('valkey_version', server['redis_version'])}",
+        "Python": platform.python_version(),
+        "fastlock": tomllib.loads(PROJECT.read_text())["project"]["version"],
+        **{package: version(package) for package in PACKAGES},
+        "redisson": REDISSON_VERSION,
+    }
+    if shutil.which("java"):
+        facts["Java"] = subprocess.check_output(["java", "--version"], text=True).splitlines()[0]
+    return facts
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float | int):
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return "" if value is None else str(value)
+
+
+def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    rows = list(rows)
+    if not rows:
+        return ""
+    columns, rules = [], []
+    for heading, *values in zip(header, *rows, strict=True):
+        cells = [heading, *map(_cell, values)]
+        width = max(3, *map(len, cells))
+        is_text = any(isinstance(value, str) for value in values)
+        columns.append([cell.ljust(width) if is_text else cell.rjust(width) for cell in cells])
+        rules.append("-" * width if is_text else "-" * (width - 1) + ":")
+    first, *others = zip(*columns, strict=True)
+    lines = (f"| {' | '.join(line)} |\n" for line in (first, rules, *others))
+    return f"## {title}\n\n{''.join(lines)}\n"
+
+
+def _in_us(*durations_s: float) -> list[float]:
+    return [duration_s * 1e6 for duration_s in durations_s]
+
+
+def _race_rows(results: Results, setting: str) -> Iterator[Sequence[object]]:
+    for workload, race in results.races[setting].items():
+        ours = race.get("fastlock")
+        for index, (contender, one) in enumerate(race.items()):
+            spread = max(one.per_second_by_round) - min(one.per_second_by_round)
+            yield (
+                "" if index else WORKLOADS[workload].title,
+                contender,
+                one.per_second,
+                100 * ratio(spread, one.per_second),
+                ours and ratio(ours.per_second, one.per_second),
+                *_in_us(one.p50_s, one.p99_s, one.worst_s, one.client_cpu_s, one.server_cpu_s),
+                one.least_share,
+            )
+
+
+def _holding_rows(results: Results) -> Iterator[Sequence[object]]:
+    for one in results.holding.values():
+        costs_us = _in_us(*one.renewal, *one.acquire)
+        latency_us = _in_us(one.other_caller.p99_s, one.other_caller.worst_s)
+        yield (one.locks, one.seconds, one.lost, one.bytes_per_lock, *latency_us, *costs_us)
+
+
+def figures_markdown(results: Results) -> str:
+    header = ("Work", "Contender", "Pairs/s", "Spread %", "fastlock x", "p50 µs", "p99 µs")
+    header += ("Worst µs", "Client µs", "Server µs", "Least share")
+    races = (_table(name, header, _race_rows(results, name)) for name in results.races)
+    holding_header = ["Locks", "Seconds", "Lost", "Bytes each", "Other p99 µs", "Other worst µs"]
+    for kind in ("Renewal", "Acquire"):
+        holding_header += [f"{kind}: client µs", "server µs", "in scripts µs"]
+    takeovers = ((name, delay_s * 1e3) for name, delay_s in results.takeover_delay_s.items())
+    return (
+        "".join(races)
+        + _table("Holding", holding_header, _holding_rows(results))
+        + _table("From a killed holder's expiry", ("Waiter", "Median delay, ms"), takeovers)
+    )
+
+
+def targets_markdown(results: Results) -> str:
+    rows = (verdict for verdict in verdicts(results) if verdict.reached is not None)
+    return _table("Targets", ("Work", "Measure", "Target", "Reached", "Outcome"), rows)
+
+
+def write(results: Results, options: dict[str, Any], directory: Path) -> None:
+    facts = environment() | {name: str(value) for name, value in options.items()}
+    markdown = figures_markdown(results) + targets_markdown(results)
+    markdown += _table("Hardware, versions and options", ("What", "Value"), facts.items())
+    targets = [verdict._asdict() for verdict in verdicts(results)]
+    directory.mkdir(parents=True, exist_ok=True)
+    (directory / "results.md").write_text(markdown, encoding="utf-8")
+    document = {"environment": facts, **asdict(results), "targets": targets}
+    (directory / "results.json").write_text(json.dumps(document, indent=1))

@@ -1,0 +1,20 @@
+"""Everything that one run has measured."""
+
+import math
+from dataclasses import dataclass, field
+
+from bench.holding import Holding
+from bench.rounds import Figures
+
+
+@dataclass
+class Results:
+    # By setting, workload and contender.
+    races: dict[str, dict[str, dict[str, Figures]]] = field(default_factory=dict)
+    takeover_delay_s: dict[str, float] = field(default_factory=dict)  # By contender.
+    holding: dict[str, Holding] = field(default_factory=dict)  # "few" and "many".
+    idle_cpu_share: dict[str, float] = field(default_factory=dict)  # By contender.
+
+
+def ratio(part: float, whole: float) -> float:
+    return part / whole if whole else math.inf

@@ -1,0 +1,113 @@
+"""The targets, all on one server on loopback."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from bench.libraries import LIBRARIES
+from bench.results import Results, ratio
+from bench.workloads import CEILING, FLOOR, REDISSON, WORKLOADS
+
+COMPARISONS = {
+    "at least": operator.ge,
+    "over": operator.gt,
+    "at most": operator.le,
+    "under": operator.lt,
+}
+PYTHON_PEERS = [name for name in LIBRARIES if name != "fastlock"]
+
+
+class Target(NamedTuple):
+    work: str
+    measure: str
+    comparison: str
+    bound: float
+    reach: Callable[[Results], float]  # Raises KeyError if its workload or contenders did not run.
+
+
+class Verdict(NamedTuple):
+    work: str
+    measure: str
+    target: str
+    reached: float | None
+    outcome: str
+
+
+def _against(workload: str, peers: list[str], figure: str) -> Callable[[Results], float]:
+    def reach(results: Results) -> float:
+        race = results.races["loopback"][workload]
+        highest = max(getattr(race[peer], figure) for peer in peers)
+        return ratio(getattr(race["fastlock"], figure), highest)
+
+    return reach
+
+
+def _rate(workload: str, peer: str, *bounds: float) -> Iterator[Target]:
+    reach = _against(workload, [peer], "per_second")
+    for bound in bounds:
+        yield Target(WORKLOADS[workload].title, f"rate / {peer}'s", "at least", bound, reach)
+
+
+def _targets() -> Iterator[Target]:
+    """Of two bounds on one figure, the first is the least acceptable and the second the aim."""
+    yield from _rate("1_thread", "redis-py", 2, 2.2)
+    yield from _rate("1_thread", FLOOR, 0.85)
+    yield from _rate("64_threads", "redis-py", 10, 14)
+    yield from _rate("256_tasks", "redis-py", 15, 22)
+    yield from _rate("many", CEILING, 0.7)
+    yield from _rate("one_name", "redis-py", 2.5)
+    work = WORKLOADS["one_name"].title
+    reach = _against("one_name", PYTHON_PEERS, "per_second")
+    yield Target(work, "rate / the best Python peer's", "at least", 3, reach)
+    reach = _against("one_name", ["redis-py"], "worst_s")
+    yield Target(work, "worst wait / redis-py's", "under", 0.1, reach)
+    yield from _rate("refusals", "redis-py", 50, 100)
+
+    for name, workload in WORKLOADS.items():
+        if workload.java_loop:
+            reach = _against(name, [REDISSON], "per_second")
+            yield Target(workload.title, "rate / redisson's", "over", 1, reach)
+            reach = _against(name, [REDISSON], "server_cpu_s")
+            yield Target(workload.title, "server CPU / redisson's", "under", 1, reach)
+
+    def shared(results: Results, figure: str) -> float:
+        return float(getattr(results.races["loopback"]["4_processes"]["fastlock"], figure))
+
+    work = WORKLOADS["4_processes"].title
+    yield Target(work, "least share / equal", "at least", 0.5, lambda r: shared(r, "least_share"))
+    yield Target(work, "worst wait, ms", "at most", 250, lambda r: shared(r, "worst_s") * 1e3)
+
+    def renewal_cpu(results: Results) -> float:
+        renewal = results.holding["many"].renewal
+        return ratio(renewal.client_cpu_s, renewal.server_cpu_s)
+
+    def growth(kind: str) -> Callable[[Results], float]:
+        return lambda r: ratio(*(getattr(r.holding[n], kind).cost_s for n in ("many", "few")))
+
+    work = "Many locks held"
+    yield Target(work, "lost", "at most", 0, lambda r: r.holding["many"].lost)
+    yield Target(work, "bytes a lock", "at most", 400, lambda r: r.holding["many"].bytes_per_lock)
+    yield Target(work, "client CPU / server CPU", "under", 0.5, renewal_cpu)
+    yield Target(
+        work,
+        "another caller's p99, ms",
+        "under",
+        5,
+        lambda r: r.holding["many"].other_caller.p99_s * 1e3,
+    )
+    for kind in ("renewal", "acquire"):
+        yield Target(work, f"cost per {kind} / with few held", "at most", 1.5, growth(kind))
+    yield Target(
+        "An idle client", "% of a core", "under", 0.01, lambda r: r.idle_cpu_share["fastlock"] * 100
+    )
+
+
+def verdicts(results: Results) -> Iterator[Verdict]:
+    for work, measure, comparison, bound, reach in _targets():
+        try:
+            reached = reach(results)
+        except KeyError:
+            reached, outcome = None, "not run"
+        else:
+            outcome = "met" if COMPARISONS[comparison](reached, bound) else "MISSED"
+        yield Verdict(work, measure, f"{comparison} {bound:g}", reached, outcome)

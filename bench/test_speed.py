@@ -1,0 +1,124 @@
+"""The races. A timed round of pytest-benchmark is one turn of every contender."""
+
+import gc
+import random
+import shutil
+import warnings
+from argparse import Namespace
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from functools import cache, lru_cache
+from statistics import median
+from typing import NamedTuple
+
+import pytest
+from pytest_benchmark.fixture import BenchmarkFixture
+from redis.utils import HIREDIS_AVAILABLE
+
+from bench.java import Jvm
+from bench.libraries import LIBRARIES
+from bench.processes import takeover_delay_s
+from bench.results import Results
+from bench.rounds import Figures, Round, observe
+from bench.settings import SETTINGS, Setting
+from bench.workloads import CONTENDERS, CONTENDERS_BEYOND_LOOPBACK, REDISSON, WORKLOADS
+
+
+class Venue(NamedTuple):
+    setting: Setting
+    jvm: Callable[[], Jvm]  # Starts it on first use.
+    contenders: list[str]
+    round_s: float
+
+
+@pytest.fixture(scope="module")
+def venues(options: Namespace) -> Iterator[Callable[[str], Venue]]:
+    """Opening a venue closes the one before, so that its servers and JVM take no CPU."""
+    assert HIREDIS_AVAILABLE, "redis-py must have its fast parser"
+    chosen = list(options.contenders)
+    if REDISSON in chosen and not all(map(shutil.which, ("java", "javac", "mvn"))):
+        warnings.warn("Redisson is left out: it needs java, javac and mvn on PATH", stacklevel=1)
+        chosen.remove(REDISSON)
+
+    @lru_cache(maxsize=1)
+    def open_venue(name: str) -> Venue:
+        stack.close()
+        setting = stack.enter_context(SETTINGS[name]())
+        jvm = cache(lambda: stack.enter_context(closing(Jvm(setting))))
+        if name == "loopback":
+            return Venue(setting, jvm, chosen, options.round_seconds)
+        few = [contender for contender in chosen if contender in CONTENDERS_BEYOND_LOOPBACK]
+        return Venue(setting, jvm, few, options.round_seconds / 2)
+
+    with ExitStack() as stack:
+        yield open_venue
+
+
+@pytest.mark.parametrize(
+    ("setting_name", "workload_name"),
+    [
+        (setting, name)
+        for setting in SETTINGS
+        for name, workload in WORKLOADS.items()
+        if setting == "loopback" or workload.in_every_setting
+    ],
+)
+def test_race(
+    benchmark: BenchmarkFixture,
+    options: Namespace,
+    results: Results,
+    venues: Callable[[str], Venue],
+    setting_name: str,
+    workload_name: str,
+) -> None:
+    venue, workload = venues(setting_name), WORKLOADS[workload_name]
+    entries = {
+        name: enter(venue.setting, workload.count) for name, enter in workload.entries.items()
+    }
+    if workload.java_loop and REDISSON in venue.contenders:
+        entries[REDISSON] = venue.jvm().runner(
+            workload.java_loop, workload.count, options.round_seconds
+        )
+    order = deque(name for name in CONTENDERS if name in entries and name in venue.contenders)
+    if not order:
+        pytest.skip("none of the chosen contenders takes part")
+    rounds: dict[str, list[Round]] = {name: [] for name in order}
+
+    def take_turns() -> None:
+        for name in order:
+            stores = workload.stores_each_pair
+            rounds[name].append(
+                observe(runners[name], venue.round_s, venue.setting, stores_each_pair=stores)
+            )
+        order.rotate()
+
+    with ExitStack() as stack:
+        runners = {name: stack.enter_context(entries[name]) for name in order}
+        for run in runners.values():
+            run(venue.round_s / 2)
+        # Otherwise whoever sets off a full collection would pay for pytest's own objects.
+        gc.freeze()
+        stack.callback(gc.unfreeze)
+        benchmark.pedantic(take_turns, rounds=options.rounds)
+
+    race = {name: Figures.of(its_rounds) for name, its_rounds in rounds.items()}
+    results.races.setdefault(setting_name, {})[workload_name] = race
+    benchmark.extra_info.update({name: asdict(figures) for name, figures in race.items()})
+
+
+def test_killed_holder(
+    benchmark: BenchmarkFixture, options: Namespace, results: Results, fresh_server: Setting
+) -> None:
+    delays_s: dict[str, list[float]] = {n: [] for n in LIBRARIES if n in options.contenders}
+    phases = random.Random(0)
+
+    def take_turns() -> None:
+        phase = phases.random()
+        for name, its_delays_s in delays_s.items():
+            its_delays_s.append(takeover_delay_s(name, fresh_server, phase))
+
+    benchmark.pedantic(take_turns, rounds=options.rounds)
+    results.takeover_delay_s = {name: median(its) for name, its in delays_s.items()}
+    benchmark.extra_info.update(results.takeover_delay_s)
