@@ -199,9 +199,10 @@ public final class RedissonBench {
           () -> {
             try {
               ready.await();
-              for (long beganNs; (beganNs = System.nanoTime()) - startNs < durationNs; ) {
+              long beganNs = System.nanoTime();
+              do {
                 own.add(step.run(lock) - beganNs);
-              }
+              } while ((beganNs = System.nanoTime()) - startNs < durationNs);
             } catch (Throwable error) {
               die(error);
             }

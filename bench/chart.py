@@ -1,6 +1,7 @@
 """The README's chart. It has no background, and its colours suit both light and dark pages."""
 
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -17,7 +18,12 @@ LABELS = {
     "pottery": "pottery",
 }
 INK, OURS, THEIRS = "#768390", "#e5622b", "#8c96a3"
-STYLE = {"font.size": 10, "text.color": INK, "svg.fonttype": "path", "svg.hashsalt": "fastlock"}
+STYLE: Any = {
+    "font.size": 10,
+    "text.color": INK,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fastlock",
+}
 
 
 def draw(races: dict[str, dict[str, Figures]], path: Path) -> None:

@@ -34,12 +34,21 @@ class Usage(NamedTuple):
     script_s: float
 
     @classmethod
-    def now(cls, setting: Setting) -> Self:
-        script_s = setting.command_totals("usec")["evalsha"] / 1e6
-        return cls(time.process_time(), setting.server_cpu_s(), script_s)
+    def of(cls, work: Callable[[], object], setting: Setting) -> Self:
+        """Asking the server is kept out of the client's figure."""
 
-    def each(self, before: Self, count: int) -> "Usage":
-        return Usage(*((end - start) / count for end, start in zip(self, before, strict=True)))
+        def script_s() -> float:
+            totals_us = setting.command_totals("usec")
+            return (totals_us["evalsha"] + totals_us["eval"]) / 1e6
+
+        script_before_s, server_before_s = script_s(), setting.server_cpu_s()
+        client_before_s = time.process_time()
+        work()
+        client_s = time.process_time() - client_before_s
+        return cls(client_s, setting.server_cpu_s() - server_before_s, script_s() - script_before_s)
+
+    def each(self, count: int) -> "Usage":
+        return Usage(*(total_s / count for total_s in self))
 
     @property
     def cost_s(self) -> float:
@@ -63,10 +72,8 @@ def _resident_bytes() -> int:
 
 def _renewal_usage(client: fastlock.Client, setting: Setting, seconds: float) -> Usage:
     renewals_before = client.metrics().as_dict()["renewals"]
-    before = Usage.now(setting)
-    time.sleep(seconds)
-    after = Usage.now(setting)
-    return after.each(before, client.metrics().as_dict()["renewals"] - renewals_before)
+    usage = Usage.of(lambda: time.sleep(seconds), setting)
+    return usage.each(client.metrics().as_dict()["renewals"] - renewals_before)
 
 
 def _other_callers_latency(client: fastlock.Client, seconds: float) -> Latency:
@@ -82,11 +89,12 @@ def _other_callers_latency(client: fastlock.Client, seconds: float) -> Latency:
 def _acquire_usage(client: fastlock.Client, setting: Setting) -> Usage:
     """Of further locks. Renewals that fall in a sample are charged to it."""
     wanted, samples = [f"further:{name}" for name in names(BATCH)], []
+    holds: list[fastlock.Hold | None] = []
     for _ in range(ACQUIRE_SAMPLES):
-        before = Usage.now(setting)
-        holds = client.try_lock_many(wanted)
-        samples.append(Usage.now(setting).each(before, BATCH))
+        usage = Usage.of(lambda: holds.extend(client.try_lock_many(wanted)), setting)
+        samples.append(usage.each(BATCH))
         client.unlock_many(holds)
+        holds.clear()
     return Usage(*map(median, zip(*samples, strict=True)))
 
 
@@ -95,7 +103,7 @@ def hold(setting: Setting, count: int, seconds: float, lease_s: float) -> Holdin
     wanted = names(count)
     with fastlock.Client(setting.url, watchdog_lease=lease_s) as client:
         with client.get_lock("connects"):
-            Usage.now(setting)
+            admin(setting.url).ping()
         empty_bytes = _resident_bytes()
         holds = []
         for start in range(0, count, BATCH):

@@ -63,8 +63,8 @@ def bare_socket(setting: Setting, count: int) -> Iterator[Runner]:
         acquire, release = _rehearse(connection, acquiring), _rehearse(connection, releasing)
 
         def work(deadline_ns: int) -> list[int]:
-            waits_ns = []
-            while (began_ns := monotonic_ns()) < deadline_ns:
+            waits_ns: list[int] = []
+            while (began_ns := monotonic_ns()) < deadline_ns or not waits_ns:
                 acquire()
                 waits_ns.append(monotonic_ns() - began_ns)
                 release()

@@ -1,6 +1,7 @@
 """The timed loops of the Python contenders. Each context manager yields a `Runner`.
 
-A pair costs the harness two clock readings and an append to the worker's own list.
+A pair costs the harness two clock readings and an append to the worker's own list. Every
+worker does at least one, however short the round.
 """
 
 import asyncio
@@ -43,7 +44,7 @@ class Work(NamedTuple):
 
     def as_contended_round(self, seconds: float) -> Round:
         """Each worker's last pair ends late, when pollers are slow to drain: the rate omits it."""
-        per_second = (self.pairs - sum(map(bool, self.waits_ns))) / seconds
+        per_second = (self.pairs - len(self.waits_ns)) / seconds
         return Round(self.pairs, per_second, Latency.of(chain(*self.waits_ns)), self.cpu_s)
 
 
@@ -81,16 +82,16 @@ def names(count: int) -> list[str]:
 
 
 def _lock_and_unlock(lock: Any, deadline_ns: int) -> list[int]:
-    waits_ns = []
-    while (began_ns := monotonic_ns()) < deadline_ns:
+    waits_ns: list[int] = []
+    while (began_ns := monotonic_ns()) < deadline_ns or not waits_ns:
         with lock:
             waits_ns.append(monotonic_ns() - began_ns)
     return waits_ns
 
 
 async def _lock_and_unlock_async(lock: Any, deadline_ns: int) -> list[int]:
-    waits_ns = []
-    while (began_ns := monotonic_ns()) < deadline_ns:
+    waits_ns: list[int] = []
+    while (began_ns := monotonic_ns()) < deadline_ns or not waits_ns:
         async with lock:
             waits_ns.append(monotonic_ns() - began_ns)
     return waits_ns
@@ -98,8 +99,8 @@ async def _lock_and_unlock_async(lock: Any, deadline_ns: int) -> list[int]:
 
 def increment(lock: Any, counter_fd: int, deadline_ns: int) -> list[int]:
     """The read and the write each let go of the GIL, so only `lock` keeps others from between."""
-    waits_ns = []
-    while (began_ns := monotonic_ns()) < deadline_ns:
+    waits_ns: list[int] = []
+    while (began_ns := monotonic_ns()) < deadline_ns or not waits_ns:
         with lock:
             waits_ns.append(monotonic_ns() - began_ns)
             value = int.from_bytes(os.pread(counter_fd, COUNTER_BYTES, 0))
@@ -182,9 +183,9 @@ def tasks(
 
 def _be_refused(attempt: Callable[[], object], deadline_ns: int) -> list[int]:
     """A refusal may cost little more than a clock reading, so most go untimed."""
-    waits_ns = []
+    waits_ns: list[int] = []
     untimed = range(REFUSALS_PER_TIMED_ONE - 1)
-    while (began_ns := monotonic_ns()) < deadline_ns:
+    while (began_ns := monotonic_ns()) < deadline_ns or not waits_ns:
         won = attempt()
         waits_ns.append(monotonic_ns() - began_ns)
         for _ in untimed:
@@ -212,8 +213,8 @@ def many(setting: Setting, count: int) -> Iterator[Runner]:
     wanted = names(count)
 
     def work(deadline_ns: int) -> list[int]:
-        waits_ns = []
-        while (began_ns := monotonic_ns()) < deadline_ns:
+        waits_ns: list[int] = []
+        while (began_ns := monotonic_ns()) < deadline_ns or not waits_ns:
             holds = client.try_lock_many(wanted)
             waits_ns.append(monotonic_ns() - began_ns)
             client.unlock_many(holds)

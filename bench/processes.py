@@ -91,8 +91,10 @@ def takeover_delay_s(library: str, setting: Setting, phase: float) -> float:
         finally:
             holder.kill()
             holder.join()
-        key = LIBRARIES[library].key_prefix + "doomed"
-        (now_s, now_us), left_ms = admin(setting.url).pipeline().time().pttl(key).execute()
+        at_once = admin(setting.url).pipeline()
+        at_once.time()
+        at_once.pttl(LIBRARIES[library].key_prefix + "doomed")
+        (now_s, now_us), left_ms = at_once.execute()
         delay_s = acquired.result() - (now_s + now_us / 1e6 + left_ms / 1e3)
     if left_ms < 0 or delay_s < -0.002:
         raise NotALock("the waiter had the lock before the holder's key was seen to expire")

@@ -95,8 +95,8 @@ def _holding_rows(results: Results) -> Iterator[Sequence[object]]:
 
 
 def figures_markdown(results: Results) -> str:
-    header = ("Work", "Contender", "Pairs/s", "Spread %", "fastlock x", "p50 µs", "p99 µs")
-    header += ("Worst µs", "Client µs", "Server µs", "Least share")
+    header = ["Work", "Contender", "Pairs/s", "Spread %", "fastlock x", "p50 µs", "p99 µs"]
+    header += ["Worst µs", "Client CPU µs", "Server CPU µs", "Least share"]
     races = (_table(name, header, _race_rows(results, name)) for name in results.races)
     holding_header = ["Locks", "Seconds", "Lost", "Bytes each", "Other p99 µs", "Other worst µs"]
     for kind in ("Renewal", "Acquire"):
@@ -110,8 +110,7 @@ def figures_markdown(results: Results) -> str:
 
 
 def targets_markdown(results: Results) -> str:
-    rows = (verdict for verdict in verdicts(results) if verdict.reached is not None)
-    return _table("Targets", ("Work", "Measure", "Target", "Reached", "Outcome"), rows)
+    return _table("Targets", ("Work", "Measure", "Target", "Reached", "Outcome"), verdicts(results))
 
 
 def write(results: Results, options: dict[str, Any], directory: Path) -> None:

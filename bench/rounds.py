@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 from bench.settings import Setting
 
+MAX_WARM_UPS = 4
 CREATING_COMMANDS = ("set", "hset", "hsetnx", "hincrby")
 DELETING_COMMANDS = ("del", "hdel", "unlink")
 
@@ -40,6 +41,15 @@ class Round:
 
 # Runs a workload for about that many seconds.
 Runner = Callable[[float], Round]
+
+
+def warm_up(run: Runner, seconds: float, setting: Setting) -> None:
+    """Go on while the pool is growing, so that no timed round pays for handshakes."""
+    for _ in range(MAX_WARM_UPS):
+        connections = setting.connections_received()
+        run(seconds)
+        if setting.connections_received() == connections:
+            return
 
 
 def observe(run: Runner, seconds: float, setting: Setting, *, stores_each_pair: bool) -> Round:

@@ -43,6 +43,9 @@ class Setting:
         reports = (admin(url).info("cpu") for url in (*self.masters, self.replica) if url)
         return float(sum(report["used_cpu_user"] + report["used_cpu_sys"] for report in reports))
 
+    def connections_received(self) -> int:
+        return sum(admin(url).info("stats")["total_connections_received"] for url in self.masters)
+
     def command_totals(self, figure: str) -> Counter[str]:
         """The masters' `calls` or `usec` by command, those made by scripts included."""
         totals: Counter[str] = Counter()
@@ -64,7 +67,7 @@ def delayed() -> Iterator[Setting]:
     with RedisServer() as server, socket.create_server((HOST, 0), backlog=1024) as listener:
         relay = server.directory / "delay"
         subprocess.run(["cc", "-O2", "-o", relay, Path(__file__).with_name("delay.c")], check=True)
-        command = [relay, *map(str, (listener.fileno(), server.port, ROUND_TRIP_DELAY_US))]
+        command = list(map(str, (relay, listener.fileno(), server.port, ROUND_TRIP_DELAY_US)))
         with subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()]):
             yield Setting(f"redis://{HOST}:{listener.getsockname()[1]}", (server.url,))
 

@@ -29,7 +29,7 @@ class Verdict(NamedTuple):
     work: str
     measure: str
     target: str
-    reached: float | None
+    reached: float
     outcome: str
 
 
@@ -103,11 +103,11 @@ def _targets() -> Iterator[Target]:
 
 
 def verdicts(results: Results) -> Iterator[Verdict]:
+    """Of the targets whose workloads and contenders ran."""
     for work, measure, comparison, bound, reach in _targets():
         try:
             reached = reach(results)
         except KeyError:
-            reached, outcome = None, "not run"
-        else:
-            outcome = "met" if COMPARISONS[comparison](reached, bound) else "MISSED"
+            continue
+        outcome = "met" if COMPARISONS[comparison](reached, bound) else "MISSED"
         yield Verdict(work, measure, f"{comparison} {bound:g}", reached, outcome)

@@ -21,7 +21,7 @@ from bench.java import Jvm
 from bench.libraries import LIBRARIES
 from bench.processes import takeover_delay_s
 from bench.results import Results
-from bench.rounds import Figures, Round, observe
+from bench.rounds import Figures, Round, observe, warm_up
 from bench.settings import SETTINGS, Setting
 from bench.workloads import CONTENDERS, CONTENDERS_BEYOND_LOOPBACK, REDISSON, WORKLOADS
 
@@ -97,7 +97,7 @@ def test_race(
     with ExitStack() as stack:
         runners = {name: stack.enter_context(entries[name]) for name in order}
         for run in runners.values():
-            run(venue.round_s / 2)
+            warm_up(run, venue.round_s / 3, venue.setting)
         # Otherwise whoever sets off a full collection would pay for pytest's own objects.
         gc.freeze()
         stack.callback(gc.unfreeze)
