@@ -49,7 +49,15 @@ def test_gunicorn_with_preload(server, admin, worker_class):
 
 
 def test_celery_prefork(server, admin):
-    options = ["-A", "tests.pools.counting_tasks", "worker", "-c", "3", "--without-mingle", "--without-gossip"]
+    options = [
+        "-A",
+        "tests.pools.counting_tasks",
+        "worker",
+        "-c",
+        "3",
+        "--without-mingle",
+        "--without-gossip",
+    ]
     with running(server, "celery", *options), Celery(broker=server.url) as app:
         for _ in range(12):
             app.send_task("increment", [25])
