@@ -3,6 +3,8 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+import sys
+
 from fastlock._errors import ClientClosed, failure_of
 
 
@@ -121,6 +123,8 @@ cdef class Close(Call):
         self.client = client
 
     cdef bint advance(self, Sleeper sleeper) except -1:
+        if sys.is_finalizing():  # The supervisor, which would answer, can no longer run.
+            return True
         if self.request == NULL:
             self.session = self.client._session()
             self.session.begin_closing()

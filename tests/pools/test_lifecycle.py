@@ -123,6 +123,23 @@ def test_exiting_with_locks_held_and_waiters_asleep(server, repeat):
     assert output == "True"
 
 
+def test_a_block_that_is_left_while_the_interpreter_finalizes(server, admin):
+    run_program(
+        """
+        import fastlock
+
+        def suspended():
+            with fastlock.Client() as client, client.get_lock("name"):
+                yield
+
+        generator = suspended()
+        next(generator)
+        """,
+        server.url,
+    )
+    assert not admin.keys()
+
+
 @pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="counts threads through /proc")
 @pytest.mark.parametrize("ending", ["client.close()", "pass"], ids=["closed", "dropped"])
 def test_a_client_frees_its_threads_sockets_and_memory(server, rival, ending):
