@@ -69,6 +69,11 @@ def _checked_groups(groups: Iterable[str]) -> tuple[str, ...]:
     return tuple(name for name in names if name != DEFAULT_GROUP)
 
 
+def _close_session(session_ref: weakref.ref[Session]) -> None:
+    if session := session_ref():
+        session.begin_closing()
+
+
 class BaseClient(ClientCore, Generic[LockT, StripedT]):
     _lock_class: type[LockT]
     _striped_class: Callable[[ClientCore, str, int, type[LockT]], StripedT]
@@ -112,7 +117,8 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
 
     def _start_session(self) -> Session:
         session = Supervisor(self._settings).session
-        weakref.finalize(self, session.begin_closing).atexit = False
+        # Weakly, or the session's holds would keep a closed client alive through this.
+        weakref.finalize(self, _close_session, weakref.ref(session)).atexit = False
         return session
 
     def _named(

@@ -25,7 +25,7 @@ def tell(
             loop.call_soon_threadsafe(_call_on_loop, on_lost, hold)
             return
     _due.append((on_lost, hold))
-    _start_thread()
+    start_thread_if_due()
 
 
 def _call_on_loop(on_lost: Callable[[Any], object], hold: Any) -> None:
@@ -36,11 +36,15 @@ def _call_on_loop(on_lost: Callable[[Any], object], hold: Any) -> None:
         task.add_done_callback(_tasks.discard)
 
 
-def _start_thread() -> None:
+def start_thread_if_due() -> None:
+    """If no thread can be had, the supervisor soon calls this again."""
     if _due and len(_threads) < MAX_THREADS:
         token = object()
         _threads.add(token)
-        spawn(_call_those_due, token)
+        try:
+            spawn(_call_those_due, token)
+        except RuntimeError:
+            _threads.discard(token)
 
 
 def _call_those_due(token: object) -> None:
@@ -57,7 +61,7 @@ def _call_those_due(token: object) -> None:
                 log.exception("on_lost of lock %r failed", hold.name)
     finally:
         _threads.discard(token)
-        _start_thread()  # One may have come while this thread still counted as running.
+        start_thread_if_due()  # One may have come while this thread still counted as running.
 
 
 os.register_at_fork(after_in_child=_due.clear)

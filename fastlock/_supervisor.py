@@ -6,12 +6,14 @@ import os
 import uuid
 from typing import Any
 
+import redis
+
 from fastlock._connector import Connector
 from fastlock._core import EventKind, Session, monotonic_ns
 from fastlock._metrics_files import claim_blocks
-from fastlock._notices import tell
+from fastlock._notices import start_thread_if_due, tell
 from fastlock._settings import Settings
-from fastlock._threads import log, spawn
+from fastlock._threads import log, spawn, spawn_or_run
 from fastlock._types import MS
 
 MIN_SWEEP_INTERVAL_NS = 20 * MS
@@ -47,6 +49,7 @@ class Supervisor:
         while self.session in _running:
             if monotonic_ns() >= sweep_ns:
                 self.session.drop_ended_owners()
+                start_thread_if_due()
                 sweep_ns = monotonic_ns() + self._sweep_interval_ns
             for kind, details in self.session.take_events(max(0, sweep_ns - monotonic_ns())):
                 try:
@@ -69,9 +72,9 @@ class Supervisor:
             case EventKind.HOLD_OVERDUE:
                 log.warning("lock %r has reached max_hold, so it is left to expire", details[0])
             case EventKind.CONNECT:
-                self._connect(*details[:3])
+                spawn_or_run(connector.connect, *details[:3])
             case EventKind.REFRESH_ROUTES:
-                spawn(connector.routes_wanted)
+                spawn_or_run(connector.routes_wanted)
             case EventKind.REPLICAS_SURVEYED:
                 node, _, online, attached = details
                 connector.replicas_surveyed(node, online, attached)
@@ -89,17 +92,16 @@ class Supervisor:
                     block.give_up()
                 self.session.finish_closing()
 
-    def _connect(self, node: int, node_address: str, roles: int) -> None:
-        try:
-            spawn(self._connector.connect, node, node_address, roles)
-        except RuntimeError:  # Out of threads. Slow, but the engine must have its answer.
-            self._connector.connect(node, node_address, roles)
-
 
 @atexit.register
 def _prepare_for_exit() -> None:
     for session in list(_running):
         session.prepare_for_exit()
 
+
+# Whatever a first connection imports is imported now. A child that was forked while a connecting
+# thread held a module's import lock could never connect.
+redis.Connection()  # type: ignore[no-untyped-call]
+"".encode("idna")
 
 os.register_at_fork(after_in_child=_running.clear)

@@ -28,3 +28,11 @@ def spawn(body: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
                 sys.modules["gevent"].get_hub().destroy(destroy_loop=True)
 
     start(run, ())
+
+
+def spawn_or_run(body: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
+    """For work that somebody waits for: when the process is out of threads, late beats never."""
+    try:
+        spawn(body, *arguments)
+    except RuntimeError:
+        body(*arguments)

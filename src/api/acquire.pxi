@@ -143,7 +143,7 @@ cdef class Acquire(Call):
         hold.reentrant = self.target.reentrant
         if self.target.stripe is not None:
             hold.get_extras().stripe = self.target.stripe
-        hold.link_level()
+        hold.link_level(self.outer is not None)
         self.outer = None
         return hold
 

@@ -8,6 +8,8 @@ from libc.stdint cimport int64_t
 import os
 import threading
 
+from fastlock._errors import FastlockError
+
 # A signal that lands on another thread does not end the main thread's sleep.
 cdef int64_t SIGNAL_CHECK_NS = 50 * MS
 # Waiting this long for the GIL means that some thread computes. Were the called threads then to
@@ -89,6 +91,10 @@ cpdef object run_blocking(Job job):
     try:
         while not job.advance(sleeper):
             slept = True
+            if thread_duty == RUNNING_ENGINE:
+                if type(job) is Release:
+                    break  # It goes on by itself.
+                raise FastlockError("a finalizer cannot wait for a lock on fastlock's own thread")
             if green:
                 (<GreenletSleeper>sleeper).sleep()
             else:

@@ -128,6 +128,8 @@ cdef class Close(Call):
         if self.request == NULL:
             self.session = self.client._session()
             self.session.begin_closing()
+            if thread_duty != CALLING:
+                return True
             self.stage(sleeper, AWAIT_CLOSE, NULL, 0)
             return False
         return self.collect()

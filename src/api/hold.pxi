@@ -93,10 +93,15 @@ cdef class BaseHold:
             self.extras = Extras.__new__(Extras)
         return self.extras
 
-    cdef link_level(self):
+    cdef link_level(self, bint reenters):
         self.next_level = self.grant.levels
         self.grant.levels = <void*>self
         self.linked = True
+        if reenters:  # The other levels may have closed since the grant was adopted.
+            engine_lock(self.session.engine)
+            if self.next_level == NULL or self.renew_until_ns > self.grant.renew_until_ns:
+                self.grant.renew_until_ns = self.renew_until_ns
+            engine_unlock(self.session.engine)
         # Making the hold could run the collector, and so let the loss be told without us. A
         # stale read is harmless: the event is then still to come.
         if self.grant.state == LOST:

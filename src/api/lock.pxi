@@ -2,8 +2,17 @@
 # and entering its block. fastlock/_lock.py and fastlock/asyncio.py add the queries.
 
 cimport cython
+from cpython.object cimport PyObject
 
 from fastlock._errors import NotOwner
+
+cdef extern from "Python.h":
+    PyObject* running_frame "(PyObject *)PyEval_GetFrame"()
+
+
+cdef inline object calling_frame():
+    cdef PyObject* frame = running_frame()
+    return None if frame == NULL else <object>frame
 
 
 cdef inline Terms block_terms(bint awaited):
@@ -15,7 +24,7 @@ cdef inline Terms block_terms(bint awaited):
 
 cdef class BaseLock:
     cdef readonly Target _target
-    cdef dict blocks  # Owner -> the holds of its open `with lock:` blocks; oldest first.
+    cdef list blocks  # (hold, frame) of each open `with lock:` block, oldest first.
 
     def __init__(self, Target target not None):
         self._target = target
@@ -33,29 +42,38 @@ cdef class BaseLock:
         job.owner = current_owner()
         return job
 
-    cdef open_block(self, BaseHold hold):
-        cdef dict no_blocks = {}
-        cdef list no_holds = []
+    cdef open_block(self, BaseHold hold, object frame):
+        cdef list none_yet = []  # Made first: a collection here could open another block.
+        block = hold, frame
         if self.blocks is None:
-            self.blocks = no_blocks
-        (<list>self.blocks.setdefault(hold.owner, no_holds)).append(hold)
+            self.blocks = none_yet
+        self.blocks.append(block)
 
     cdef BaseHold close_block(self):
-        """The caller's innermost block. If it has none, the block was entered elsewhere."""
-        cdef Owner owner = current_owner()
-        cdef Py_ssize_t position = -1
+        """A `with` statement enters and exits in one frame, whichever threads run it.
+
+        Other callers, such as ExitStack, get their owner's innermost block, or else the oldest.
+        """
+        if self.blocks is not None and len(self.blocks) == 1:
+            return (<tuple>self.blocks.pop())[0]
+        frame, owner = calling_frame(), current_owner()
+        cdef Py_ssize_t index, chosen = -1, owned = -1, oldest = 0
+        cdef BaseHold hold
         if not self.blocks:
             raise NotOwner(f"lock {self.name!r} has no open `with` block")
-        if owner not in self.blocks:
-            position = 0
-            for owner, holds in self.blocks.items():
-                if not (<BaseHold>holds[0]).session.is_inherited():
-                    break
-        holds = self.blocks[owner]
-        hold = (<list>holds).pop(position)
-        if not holds:
-            del self.blocks[owner]
-        return hold
+        for index in range(len(self.blocks) - 1, -1, -1):
+            block = <tuple>self.blocks[index]
+            hold = <BaseHold>block[0]
+            if block[1] is frame and frame is not None:
+                chosen = index
+                break
+            if owned < 0 and hold.owner is owner:
+                owned = index
+            if not hold.session.is_inherited():
+                oldest = index
+        if chosen < 0:
+            chosen = oldest if owned < 0 else owned
+        return (<tuple>self.blocks.pop(chosen))[0]
 
 
 cdef class BlockingLock(BaseLock):
@@ -77,7 +95,7 @@ cdef class BlockingLock(BaseLock):
 
     def __enter__(self):
         hold = run_blocking(self._target.acquire(block_terms(False)))
-        self.open_block(hold)
+        self.open_block(hold, calling_frame())
         return hold
 
     def __exit__(self, kind, error, traceback):
@@ -89,6 +107,7 @@ cdef class Acquisition(Operation):
     """Await it for a Hold, or use it in `async with`."""
     cdef Terms terms
     cdef BaseLock block_of
+    cdef object frame
     cdef AsyncHold entered
     cdef bint enters
 
@@ -97,7 +116,7 @@ cdef class Acquisition(Operation):
             (<AsyncHold>hold).enter_async()
             self.entered = hold
             if self.block_of is not None:
-                self.block_of.open_block(hold)
+                self.block_of.open_block(hold, self.frame)
         return hold
 
     def __aenter__(self):
@@ -143,6 +162,7 @@ cdef class AwaitedLock(BaseLock):
         cdef Acquisition acquisition = await_acquisition(self._target, block_terms(True))
         acquisition.enters = True
         acquisition.block_of = self
+        acquisition.frame = calling_frame()
         return acquisition
 
     def __aexit__(self, kind, error, traceback):

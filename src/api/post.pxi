@@ -77,7 +77,7 @@ cdef class Post:
             self.mailbox.signalled = False
             pthread_mutex_unlock(&bell_mutex)
         try:
-            while list_first(&self.delivering) != NULL:
+            while self.generation == fork_generation and list_first(&self.delivering) != NULL:
                 bell = <Bell*>list_first(&self.delivering)
                 sleeper = <LoopSleeper>bell.sleeper
                 sleeper.get_up()

@@ -74,6 +74,8 @@ cdef class Release(HoldCall):
         self.session = hold.session
         if hold.session.is_inherited() and not self.ends_block:
             raise hold.not_held_error()
+        if hold.linked and hold.grant.state == LOST and not hold.session.is_inherited():
+            hold.tell_lost()  # The event that would do it may come after the hold is unlinked.
         if hold.closed or hold.session.is_inherited():
             self.quiet = True
             return False

@@ -36,7 +36,8 @@ cdef class Session:
     cdef Ledger ledger
     cdef list own_blocks
     cdef list pooled_blocks
-    cdef object tell  # Called with (on_lost, hold, loop).
+    cdef object tell  # Called with (on_lost, hold, loop). Never raises.
+    cdef object __weakref__
 
     def __cinit__(
         self, *, bytes client_id, int64_t lease_ms, int64_t timeout_ns, int64_t retry_ns,
@@ -123,6 +124,8 @@ cdef class Session:
 
     def take_events(self, int64_t timeout_ns):
         """Wait for events, tell the holds that they concern, and describe them to the caller."""
+        global thread_duty
+        thread_duty = SUPERVISING
         cdef Engine* engine = self.engine
         cdef Hook taken
         cdef Event* event

@@ -82,6 +82,8 @@ static inline PyObject *running_context(void) {
     return state->context;
 }
 
+static __thread int thread_duty; /* A Duty: see state.pxi. */
+
 static inline int64_t atomic_add(int64_t *number, int64_t amount) {
     return __atomic_add_fetch(number, amount, __ATOMIC_RELAXED);
 }

@@ -18,6 +18,7 @@ cdef extern from "platform.h" nogil:
     enum:
         POLLIN, POLLOUT, POLLRDHUP, MSG_NOSIGNAL, SHUT_RDWR
 
+    int thread_duty
     int64_t clock_ns()
     int wakeup_open(int* fds)
     void wakeup_set(int* fds)

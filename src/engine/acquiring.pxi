@@ -196,7 +196,7 @@ cdef void end_acquisition(Engine* engine, Request* request) noexcept nogil:
         record(meter, distribution, engine.now_ns - request.started_ns)
     if request.waiting:
         tally(meter, WAITERS, -1)
-    if request.reenters and request.outcome != DONE and grant.state == HELD:
+    if request.counted and request.outcome != DONE:
         give_back(engine, grant, 0)
 
     stop_listening(engine, request)

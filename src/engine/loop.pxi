@@ -62,7 +62,8 @@ cdef int sleep_time_ms(Engine* engine) noexcept nogil:
         return 0
     if engine.phase == DRAINING:
         return 1
-    return -1 if engine.alarm_ms == NEVER else min(60_000, max(0, engine.alarm_ms - now_ms))
+    # poll does not count suspend, after which holders must soon be told.
+    return -1 if engine.alarm_ms == NEVER else min(1000, max(0, engine.alarm_ms - now_ms))
 
 
 cdef void run_once(Engine* engine, Watched* watched) noexcept nogil:
@@ -158,6 +159,8 @@ cdef void rest_unlocked(Engine* engine) noexcept nogil:
 
 
 cdef void* run_engine(void* argument) noexcept nogil:
+    global thread_duty
+    thread_duty = RUNNING_ENGINE
     cdef Engine* engine = <Engine*>argument
     cdef Watched watched = Watched(Buffer(NULL, 0, 0), Buffer(NULL, 0, 0))
     engine_lock(engine)

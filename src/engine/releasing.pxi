@@ -39,14 +39,11 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil:
         answer(engine, request, GONE)
     if engine.phase > DRAINING or (grant.state == LOST and grant.loss == LOST_CLOSED):
         conclude(engine, request, CLOSED)
+    elif not valid:
+        enqueue(engine, request)
     elif grant.depth > 1:
         grant.depth -= 1
         request.verb = RECOUNT
-        if valid:
-            enqueue(engine, request)
-        else:
-            conclude(engine, request, GONE)
-    elif not valid:
         enqueue(engine, request)
     else:
         end_holding(engine, grant, RELEASED)

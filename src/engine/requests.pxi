@@ -56,6 +56,7 @@ cdef void submit(Engine* engine, Request* request) noexcept nogil:
         enqueue(engine, request)
     elif is_valid(engine, grant):
         grant.depth += request.reenters
+        request.counted = request.reenters
         enqueue(engine, request)
     else:
         conclude(engine, request, GONE)

@@ -48,6 +48,11 @@ cdef enum Place:
 cdef enum Expected:
     RESULTS, SURVEY, ACKNOWLEDGEMENT, ANYTHING
 
+# The collector can run a finalizer, and so a lock's release, on any thread that has the GIL.
+# These threads must not then wait for themselves.
+cdef enum Duty:
+    CALLING, SUPERVISING, RUNNING_ENGINE
+
 cdef enum Phase:
     RUNNING, DRAINING, STOPPED, JOINED
 
@@ -111,6 +116,7 @@ cdef struct Request:
     int redirections
 
     bint reenters
+    bint counted  # A re-entry that has raised its grant's depth.
     bint waiting  # It has found the lock busy, so it rides out outages until its deadline.
     bint poked  # The lock was freed here while its attempt was under way.
     bint uncertain  # It may have run without our learning the result.

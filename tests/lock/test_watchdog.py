@@ -11,6 +11,7 @@ import fastlock
 from fastlock import LockLost, NotOwner, Unavailable
 from tests.support.actors import TaskActor, ThreadActor
 from tests.support.observing import figure, run_program, wait_for_renewals
+from tests.support.proxy import Proxy
 from tests.support.relay import Relay
 from tests.support.waiting import wait_until
 
@@ -70,10 +71,24 @@ def test_the_bodys_exception_wins_over_a_loss(client, admin):
 
 
 def test_a_lost_hold_does_not_enter_a_block(client):
-    hold = client.get_lock("name").lock(lease=0.2)
-    wait_until(lambda: not hold.held)
+    told = queue.SimpleQueue()
+    hold = client.get_lock("name").lock(lease=0.2, on_lost=told.put)
+    while hold.held:  # Spinning, to get there before the supervisor does.
+        pass
     with pytest.raises(LockLost), hold:
         pytest.fail("entered")
+    assert told.get(timeout=10) is hold
+
+
+def test_a_reentry_that_comes_too_late_is_not_kept_out_by_its_own_field(server, connect):
+    with Proxy(server.port) as proxy:
+        lock = connect(proxy.url).get_lock("name")
+        with lock, lock:
+            pass
+        outer = lock.lock(lease=0.7)
+        proxy.swallow_reply("recount", cut=False)
+        assert lock.try_lock().held
+        assert not outer.held
 
 
 def test_a_holder_that_cannot_renew_is_told(quick, server):

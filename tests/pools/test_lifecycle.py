@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.support.observing import run_program
+from tests.support.tls import TlsServer
 
 
 def test_a_forked_child_cannot_free_the_parents_lock(server):
@@ -59,6 +60,61 @@ def test_forking_while_other_threads_are_in_calls(server):
         """,
         server.url,
     )
+
+
+def test_forking_while_the_first_connection_is_being_made(server):
+    run_program(
+        """
+        import os, threading, time, fastlock
+        client, children = fastlock.Client(timeout=20), []
+        threading.Thread(target=client.get_lock("parent").is_locked).start()
+        for _ in range(15):
+            time.sleep(0.0003)
+            if (pid := os.fork()) == 0:
+                os._exit(client.get_lock("child").is_locked())
+            children.append(pid)
+        assert not any(os.waitpid(pid, 0)[1] for pid in children)
+        """,
+        server.url,
+    )
+
+
+def test_a_holder_is_told_after_the_process_ran_out_of_threads(server):
+    run_program(
+        """
+        import threading, fastlock
+        from tests.support.waiting import wait_until
+        client, told = fastlock.Client(watchdog_lease=1), []
+        client.get_lock("name").lock(lease=0.5, on_lost=told.append)
+        threading.stack_size(1 << 50)
+        wait_until(lambda: client.metrics().as_dict()["lock_lease_expirations"])
+        threading.stack_size(0)
+        wait_until(lambda: told)
+        client.close()
+        """,
+        server.url,
+    )
+
+
+def test_a_finalizer_that_releases_on_the_engines_thread_does_not_hang_it():
+    with TlsServer() as server:
+        run_program(
+            """
+            import gc, fastlock
+            client = fastlock.Client()
+            gc.set_threshold(7)  # So that the allocations of TLS often start a collection.
+
+            def suspended(number):
+                with client.get_lock(str(number)):
+                    yield
+
+            for number in range(500):
+                cycle = [suspended(number)]
+                next(cycle[0])
+                cycle.append(cycle)
+            """,
+            server.url,
+        )
 
 
 def test_under_gevent_waits_yield_and_renewal_needs_no_hub(server):
@@ -141,12 +197,16 @@ def test_a_block_that_is_left_while_the_interpreter_finalizes(server, admin):
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self"), reason="counts threads through /proc")
-@pytest.mark.parametrize("ending", ["client.close()", "pass"], ids=["closed", "dropped"])
+@pytest.mark.parametrize(
+    "ending",
+    ["client.close()", "client.try_lock_many([str(os.urandom(8))]); client.close()", "pass"],
+    ids=["closed", "closed while holding", "dropped"],
+)
 def test_a_client_frees_its_threads_sockets_and_memory(server, rival, ending):
     rival.get_lock("busy").lock()
     run_program(
         f"""
-        import os, fastlock
+        import gc, os, fastlock
         from fastlock._core import _live_blocks
         from tests.support.waiting import wait_until
 
@@ -163,7 +223,8 @@ def test_a_client_frees_its_threads_sockets_and_memory(server, rival, ending):
         for _ in range(10):
             use()
         wait_until(lambda: resources() == before)
-        wait_until(lambda: _live_blocks() <= 1)  # The list of descriptors that a fork closes.
+        # One block is left: the list of descriptors that a fork closes.
+        wait_until(lambda: (gc.collect(), _live_blocks())[1] <= 1)
         """,
         server.url,
     )

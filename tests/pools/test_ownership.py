@@ -3,13 +3,14 @@ import contextvars
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import greenlet
 import httpx
 import pytest
 from fastapi import Depends, FastAPI
 
-from fastlock import NotOwner
+from fastlock import LockLost, NotOwner
 from tests.support.observing import figure
 from tests.support.waiting import wait_until
 
@@ -45,6 +46,31 @@ def test_tasks_that_share_a_context_are_separate_owners(client):
     first, second = asyncio.run(main())
     assert first.held
     assert second is None
+
+
+def test_the_exit_of_a_lost_block_leaves_the_owners_newer_one_alone(client, admin):
+    lock = client.get_lock("name")
+
+    def suspended():
+        with lock:
+            yield
+
+    generator = suspended()
+    next(generator)
+    admin.delete("name")
+    with lock as hold:
+        with pytest.raises(LockLost):
+            next(generator)
+        assert hold.held
+
+
+def test_an_exit_that_cannot_tell_its_block_closes_the_oldest(client):
+    lock, stack = client.get_read_write_lock("name").read, ExitStack()
+    holds = [contextvars.Context().run(stack.enter_context, lock) for _ in range(2)]
+    with lock as own:
+        pass
+    lock.__exit__(None, None, None)
+    assert [hold.held for hold in (*holds, own)] == [False, True, False]
 
 
 def test_a_greenlet_is_an_owner_until_it_ends(server, connect, admin):
