@@ -1,3 +1,5 @@
+import fcntl
+
 import pytest
 from hypothesis import settings
 
@@ -12,6 +14,24 @@ settings.load_profile("seeded")
 @pytest.fixture
 def server(fastlock_server):
     return fastlock_server
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "alone: needs the machine, so other workers stand still")
+
+
+@pytest.fixture(autouse=True)
+def _share_the_machine(request, tmp_path_factory):
+    common = tmp_path_factory.getbasetemp()
+    if hasattr(request.config, "workerinput"):  # Each xdist worker has a folder of the run's.
+        common = common.parent
+    with open(common / "turnstile", "w") as turnstile, open(common / "machine", "w") as machine:
+        fcntl.flock(turnstile, fcntl.LOCK_EX)  # Or the shared holders would never all leave.
+        alone = request.node.get_closest_marker("alone")
+        fcntl.flock(machine, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        fcntl.flock(turnstile, fcntl.LOCK_UN)
+        yield
+        fcntl.flock(machine, fcntl.LOCK_UN)
 
 
 @pytest.fixture

@@ -24,13 +24,20 @@ cdef inline void list_append(Hook* head, Hook* hook, void* item) noexcept nogil:
     head.previous = hook
 
 
-cdef inline void list_move(Hook* source, Hook* destination) noexcept nogil:
-    """Start `destination` with all of `source`, which is left empty."""
-    list_init(destination)
+cdef inline void list_extend(Hook* head, Hook* source) noexcept nogil:
+    """Append all of `source`, which is left empty."""
     if list_first(source) != NULL:
-        destination[0] = source[0]
-        destination.next.previous = destination.previous.next = destination
+        source.next.previous = head.previous
+        head.previous.next = source.next
+        source.previous.next = head
+        head.previous = source.previous
         list_init(source)
+
+
+cdef inline void list_move(Hook* source, Hook* destination) noexcept nogil:
+    """Start `destination` with all of `source`."""
+    list_init(destination)
+    list_extend(destination, source)
 
 
 cdef inline bint is_hooked(Hook* hook) noexcept nogil:

@@ -93,14 +93,20 @@ cdef Timer* wheel_pop(Wheel* wheel, int64_t now_ms) noexcept nogil:
 cdef void wheel_hasten(
     Wheel* wheel, bint (*chosen)(Timer*, void*) noexcept nogil, void* argument
 ) noexcept nogil:
-    """Make every chosen timer due now."""
+    """Make every chosen timer due now. Within a revolution, they keep their order."""
     cdef Timer* timer
     cdef Timer* following
-    cdef size_t slot
-    for slot in range(WHEEL_SLOTS + 1):
-        timer = wheel.sweeping if slot == 0 else wheel.slots[slot - 1]
+    cdef Timer* overdue = wheel.sweeping
+    cdef int64_t ahead_ms
+    if overdue != NULL:
+        overdue.place = &overdue
+    wheel.sweeping = NULL
+    for ahead_ms in range(WHEEL_SLOTS, -1, -1):  # What is set last fires first.
+        timer = wheel.slots[(wheel.swept_ms + ahead_ms) % WHEEL_SLOTS] if ahead_ms else overdue
         while timer != NULL:
             following = timer.next
             if chosen(timer, argument):
                 wheel_set(wheel, timer, wheel.swept_ms)
+            elif ahead_ms == 0:
+                wheel_set(wheel, timer, timer.due_ms)
             timer = following

@@ -111,8 +111,11 @@ cdef void link_drop(Engine* engine, Link* link) noexcept nogil:
     buffer_free(&link.expectations)
     link.doomed = link.awaiting_replicas = False
     link.in_flight_count = 0
+    cdef Hook younger  # What was in flight has the least time left, so it goes first.
+    list_move(&link.queue, &younger)
     resend_landed(engine, link, &link.unacknowledged)
     resend_landed(engine, link, &link.in_flight)
+    list_extend(&link.queue, &younger)
     if link.role == LISTENING:
         restore_subscriptions(engine, link)
     else:

@@ -182,7 +182,7 @@ def test_a_live_hold_keeps_its_client_alive(server):
     assert client_ref() is None
 
 
-@pytest.mark.xdist_group("heavy")
+@pytest.mark.alone
 def test_100_000_locks_survive_the_gil_and_a_pause(server):
     # In a process of its own, since it holds the GIL for six seconds.
     run_program(
