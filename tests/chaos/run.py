@@ -1,0 +1,114 @@
+"""One chaos run: a warm-up, the faults, a calm in which every kind must recover, the verdict."""
+
+import bisect
+import contextlib
+import random
+import signal
+import time
+from collections import Counter
+
+from tests.chaos.callers import DRIVERS, KINDS
+from tests.chaos.checker import check
+from tests.chaos.fleet import Fleet
+from tests.chaos.history import History, now_ns
+from tests.chaos.stages import STAGES, TOKEN_KEYS
+from tests.support.waiting import wait_until
+
+PATIENCE_S = 40
+# A killed waiter stays in a fair queue for 3.5 s, and is then removed by the next to come.
+CALM_S = 4
+
+
+def run(directory, topology, seconds, seed, *, broken=None):
+    """Return the history and the verdict. Every fault strikes once, however few the seconds.
+
+    A broken lock meets no faults, and runs until it is caught or the seconds are up.
+    """
+    history = History()
+    problems = []
+    kinds = ("plain", "fenced") if broken else KINDS
+
+    def expect(offence, find_evidence):
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: history.catch_up(directory) and not find_evidence(), PATIENCE_S)
+        if evidence := find_evidence():
+            problems.append((offence, sorted(evidence)))
+        return not evidence
+
+    def expect_progress():
+        since_ns, last_ns = now_ns(), history.last_start_ns
+        parties = [(kind, driver) for kind in kinds for driver in DRIVERS]
+        expect("no progress", lambda: [one for one in parties if last_ns.get(one, 0) < since_ns])
+
+    with contextlib.ExitStack() as stack:
+        stage = STAGES[topology](stack, random.Random(), history)
+        urls = [stage.url, *(voter.url for voter in stage.voters)]
+        plan = {"seed": seed, "lease_s": stage.lease_s, "kinds": kinds, "broken": broken}
+        fleet = stage.fleet = stack.enter_context(Fleet(directory, urls=urls, **plan))
+        expect_progress()
+        deadline = time.monotonic() + seconds
+        if broken:
+            while time.monotonic() < deadline and not _overlaps(history.catch_up(directory)):
+                time.sleep(0.2)
+        else:
+            _strike(stage, seed, deadline)
+            history.faults.append((now_ns(), "calm"))
+            time.sleep(CALM_S)
+            expect_progress()
+        fleet.stop_callers()
+        if not expect("stuck callers", lambda: fleet.workers.keys() - history.idle):
+            for worker in fleet.workers.values():
+                worker.send_signal(signal.SIGUSR1)  # Writes its stacks to its log.
+        expect("keys left", lambda: stage.keys() - set(TOKEN_KEYS.values()))
+        problems += [("worker failed", text) for text in fleet.finish()]
+
+    verdict = check(history.catch_up(directory))
+    for problem in problems:
+        verdict.judge(*problem)
+    return history, verdict
+
+
+def _overlaps(history):
+    return any(text.startswith("overlap") for text in check(history).violations)
+
+
+def _strike(stage, seed, deadline):
+    schedule = random.Random(seed)
+    struck = 0
+    while True:
+        for fault in schedule.sample(stage.faults, len(stage.faults)):
+            if struck >= len(stage.faults) and time.monotonic() >= deadline:
+                return
+            # Seeded afresh, so that what one fault finds cannot change the later ones.
+            stage.random.seed(schedule.random())
+            stage.history.faults.append((now_ns(), fault))
+            getattr(stage, fault)()
+            struck += 1
+            time.sleep(schedule.uniform(0.1, 0.4) * stage.lease_s)
+
+
+def figures(history, verdict):
+    def listed(counts):
+        return ", ".join(f"{name} {count:,}" for name, count in sorted(counts.items())) or "none"
+
+    beliefs = history.beliefs.values()
+    faults = Counter(fault for _, fault in history.faults if fault != "calm")
+    unavailable = Counter()
+    for error in history.errors:
+        if error.type == "Unavailable":
+            struck = bisect.bisect(history.faults, error.at_ns, key=lambda fault: fault[0])
+            unavailable[history.faults[struck - 1][1] if struck else "warm-up"] += 1
+    return "\n".join(
+        [
+            f"holds: {len(beliefs):,} ({listed(Counter(belief.kind for belief in beliefs))})",
+            f"  {listed(history.counts)}, ended by SIGKILL {len(history.unended):,}",
+            f"  tokens {sum(belief.token is not None for belief in beliefs):,}",
+            f"faults: {faults.total():,} ({listed(faults)})",
+            f"errors: {listed(Counter(error.type for error in history.errors))}",
+            f"  Unavailable, by the latest fault: {listed(unavailable)}",
+            f"data destroyed {len(history.destructions):,} times, "
+            f"which excused: {listed(verdict.excused)}",
+            f"violations: {len(verdict.violations):,}",
+            *(f"  {violation}" for violation in verdict.violations[:20]),
+        ]
+    )

@@ -1,0 +1,56 @@
+"""One contending process. A line of input stops its callers, and the end of input ends it."""
+
+import faulthandler
+import json
+import logging
+import os
+import select
+import signal
+import sys
+import threading
+
+from tests.chaos.broken import BROKEN
+from tests.chaos.callers import DRIVERS, Caller
+from tests.chaos.history import Journal
+
+CALLERS = 4
+
+
+def follow_orders(client, journal, stop):
+    reported = 0
+    while not stop.is_set():
+        if select.select([sys.stdin], [], [], 0.5)[0]:
+            stop.set()
+        hand_overs = client.metrics().as_dict()["hand_overs"]
+        journal.write("count", "hand-overs", hand_overs - reported)
+        reported = hand_overs
+
+
+def main(plan):
+    # Anything on stderr fails the run. Warnings are expected under faults.
+    logging.basicConfig(level=logging.ERROR)
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)
+    journal = Journal(plan["journal"])
+    driver = DRIVERS[plan["driver"]]
+    client, *voters = (
+        driver.api.Client(url, watchdog_lease=plan["lease_s"], timeout=1) for url in plan["urls"]
+    )
+    stop = threading.Event()
+    orders = threading.Thread(target=follow_orders, args=(client, journal, stop))
+    orders.start()
+    caller_class = BROKEN[plan["broken"]] if plan["broken"] else Caller
+    callers = [
+        caller_class(f"{plan['name']}.{number}", plan, client, voters, journal)
+        for number in range(CALLERS)
+    ]
+    driver.run([caller.work_until(stop) for caller in callers])
+    orders.join()
+    journal.write("idle", plan["name"])
+    # The clients live on while keys are counted, so one that renews an orphan is found out.
+    while os.read(0, 1):
+        pass
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))
