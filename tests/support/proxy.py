@@ -198,6 +198,15 @@ class Proxy(Relay):
         """Let the request run, but answer it with `replacement`."""
         return self._arm(Replace(match, replacement))
 
+    def pass_reply(self, match=b""):
+        """Leave one request alone, so that a fault armed after this strikes the one after."""
+        return self._arm(Fault(match))
+
+    def disarm(self):
+        """Forget the faults that have not struck."""
+        with self._faults_mutex:
+            self._faults.clear()
+
     def round_trips(self, match=b""):
         """Count the reads that brought a command with `match` in one of its arguments."""
         match = match.encode() if isinstance(match, str) else match

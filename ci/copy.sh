@@ -1,0 +1,12 @@
+# Sourced after common.sh by the scripts that need a build of their own.
+# shellcheck shell=bash
+
+# Usage: copy_project DIRECTORY
+# Replaces DIRECTORY with the present sources, leaving out whatever was built from them.
+copy_project() {
+    rm -rf "$1"
+    mkdir -p "$1"
+    tar -cf - --exclude=./.git --exclude=./.tools --exclude=./.venv --exclude=./build \
+        --exclude=./dist --exclude='./.*_cache' --exclude='*.so' --exclude='*.egg-info' \
+        --exclude=__pycache__ . | tar -xf - -C "$1"
+}
