@@ -6,6 +6,8 @@ import signal
 import time
 from collections import deque
 
+from redis import RedisError
+
 from fastlock.testing import RedisServer
 from tests.chaos.callers import FENCED_NAMES, NAMES
 from tests.chaos.history import Destruction, now_ns
@@ -197,7 +199,8 @@ class Replicated(Stage):
         master = self.some_master()
         successor = self.replica_of(master)
         with frozen(master.pid):
-            wait_until(lambda: ask(successor, "ROLE")[0] == "master", 60, what="the promotion")
+            # A sentinel disconnects the clients of the server that it promotes.
+            wait_until(lambda: ask(successor, "ROLE")[0] == "master", 60, ignore=RedisError)
             self.linger(1)
         self.topology.wait_for_master(successor)
         self.topology.wait_healthy()
