@@ -1,10 +1,11 @@
 """Asks a Cluster for its layout."""
 
 from contextlib import suppress
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from fastlock._address import Address, Endpoint
-from fastlock._dial import Dialled, Refused, Unreachable, as_text
+from fastlock._dial import Dialled, Unreachable, as_text
+from fastlock._errands import canvass
 
 Route: TypeAlias = tuple[int, int, str]  # First slot, last slot, "host:port".
 
@@ -49,36 +50,44 @@ class ClusterMap:
         Raises Refused if the user may not ask.
         """
         with Dialled(master, self._timeout_s) as connection:
-            view = _view_of(connection)
-        master_id = next(fields[0] for fields in view if "myself" in fields[2])
-        masters = [fields for fields in view if _serves_slots(fields)]
-        votes = 0
-        for fields in masters:
-            try:
-                voter = self.endpoint(fields[1].partition("@")[0])
-                with Dialled(voter, self._timeout_s) as connection:
-                    votes += _agrees(_view_of(connection), master_id, attached_replicas)
-            except Refused:
-                raise
-            except Unreachable:
-                continue
-            if votes > len(masters) // 2:
-                return True
-        return False
+            master_id = _own_id(_view_of(connection))
+            # Only the routes have the addresses that are meant for clients.
+            voters = {self.endpoint(address) for *_, address in self.routes_from(connection)}
+        votes = sum(
+            any(one.id == master_id and one.serves_slots and one.alive for one in view)
+            and _live_replicas(view, master_id) <= attached_replicas
+            for view in canvass(voters, _view_of, self._timeout_s)
+        )
+        return votes > len(voters) // 2
 
 
-def _view_of(connection: Dialled) -> list[list[str]]:
-    """Per node: id, address, flags, its master's id, four more fields, then its slots."""
-    return [line.split() for line in as_text(connection.ask("CLUSTER", "NODES")).splitlines()]
+def misses_a_replica(master: Dialled, attached_replicas: int) -> bool:
+    """Whether, as far as the master itself knows, a replica of its own lives but has left it."""
+    view = _view_of(master)
+    return _live_replicas(view, _own_id(view)) > attached_replicas
 
 
-def _serves_slots(fields: list[str]) -> bool:
-    return "master" in fields[2] and len(fields) > 8
+class _Member(NamedTuple):
+    id: str
+    master_id: str
+    is_myself: bool
+    alive: bool
+    serves_slots: bool
 
 
-def _agrees(view: list[list[str]], master_id: str, attached_replicas: int) -> bool:
-    alive = [fields for fields in view if "fail" not in fields[2]]
-    return (
-        any(fields[0] == master_id and _serves_slots(fields) for fields in alive)
-        and sum(fields[3] == master_id for fields in alive) <= attached_replicas
-    )
+def _view_of(connection: Dialled) -> list[_Member]:
+    view = []
+    for line in as_text(connection.ask("CLUSTER", "NODES")).splitlines():
+        node_id, _, flag_list, master_id, _, _, _, _, *slots = line.split()
+        flags = set(flag_list.split(","))
+        alive = flags.isdisjoint({"fail", "fail?", "noaddr"})
+        view.append(_Member(node_id, master_id, "myself" in flags, alive, bool(slots)))
+    return view
+
+
+def _own_id(view: list[_Member]) -> str:
+    return next(one.id for one in view if one.is_myself)
+
+
+def _live_replicas(view: list[_Member], master_id: str) -> int:
+    return sum(one.alive and one.master_id == master_id for one in view)

@@ -1,5 +1,6 @@
 """Connections made by redis-py: for questions, and for the engine to take over."""
 
+import os
 import socket
 import ssl
 from typing import Any, Self
@@ -11,6 +12,7 @@ from redis.retry import Retry
 from fastlock._address import Endpoint
 
 PASSING_ERRORS = ("BUSY", "MASTERDOWN", "CLUSTERDOWN")
+TLS_FILE_SETTINGS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
 class Unreachable(Exception):
@@ -30,6 +32,9 @@ class Dialled:
 
     def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
         self.endpoint = endpoint
+        for setting in TLS_FILE_SETTINGS:  # The ssl module's own error does not say which.
+            if (path := endpoint.settings.get(setting)) and not os.access(path, os.R_OK):
+                raise Rejected(f"cannot read the file of {setting}, {path}")
         place: dict[str, Any] = {"host": endpoint.host, "port": endpoint.port}
         connection_class: Any = redis.SSLConnection if endpoint.encrypted else redis.Connection
         if endpoint.path:

@@ -1,8 +1,10 @@
 # Matches replies to requests by order, and decides what each error means.
 
 from libc.stdint cimport int64_t
+from libc.string cimport memchr, strlen
 
 cdef int64_t LARGEST_ANSWER = <int64_t>1 << 62
+cdef int64_t MAX_LAG_S = 3  # As in fastlock/_replicas.py.
 
 
 cdef inline Request* land(Hook* requests) noexcept nogil:
@@ -143,8 +145,9 @@ cdef bint handle_results(
 
 
 cdef inline bint refuses_command(Value* reply) noexcept nogil:
+    """For good. A proxy's passing trouble also begins with ERR, and must not turn a check off."""
     return reply.type == ERROR and (starts_with(reply, "NOPERM") or (
-        starts_with(reply, "ERR") and not count_in(reply, "replica instances")
+        starts_with(reply, "ERR") and (count_in(reply, "ommand") or count_in(reply, "support"))
     ))
 
 
@@ -168,6 +171,36 @@ cdef void handle_acknowledgement(
             fail_and_retry(engine, request, "too few replicas acknowledged the write")
 
 
+cdef int count_silent_replicas(Value* survey) noexcept nogil:
+    """Those listed as online that have stopped reporting, which they do every second."""
+    cdef const char* end = survey.data + survey.size
+    cdef const char* line_end
+    cdef Value line = survey[0]
+    cdef int silent = 0
+    while line.data < end:
+        line_end = <const char*>memchr(line.data, c"\n", end - line.data)
+        line.size = (end if line_end == NULL else line_end + 1) - line.data
+        if count_in(&line, ",state=online"):
+            silent += number_after(&line, ",lag=") > MAX_LAG_S
+        line.data += line.size
+    return silent
+
+
+cdef int64_t number_after(Value* line, const char* label) noexcept nogil:
+    """0 if there is none."""
+    cdef Value rest = line[0]
+    cdef size_t end = strlen(label)
+    cdef int64_t number = 0
+    while rest.size and not starts_with(&rest, label):
+        rest.data += 1
+        rest.size -= 1
+    while end < rest.size and c"0" <= rest.data[end] <= c"9":
+        end += 1
+    if rest.size:
+        parse_integer(rest.data + strlen(label), end - strlen(label), &number)
+    return number
+
+
 cdef bint handle_survey(Engine* engine, Node* node, Value* reply) noexcept nogil:
     """The engine only ever raises the requirement. Lifting it takes outside confirmation."""
     if refuses_command(reply):
@@ -180,8 +213,9 @@ cdef bint handle_survey(Engine* engine, Node* node, Value* reply) noexcept nogil
         ask_for_routes(engine)
         return True
     cdef Event* event = emit(engine, REPLICAS_SURVEYED, node)
-    event.number = count_in(reply, ",state=online")
-    event.connected = count_in(reply, ",state=")
+    cdef int silent = count_silent_replicas(reply)
+    event.number = count_in(reply, ",state=online") - silent
+    event.connected = count_in(reply, ",state=") - silent
     if event.number and engine.follows_replicas:
         node.replicas_required = 1
     return True
@@ -201,7 +235,11 @@ cdef bint handle_input(Engine* engine, Link* link) noexcept nogil:
             break
         used += step
         if link.role == LISTENING:
-            handle_push(engine, link, &reply)
+            if reply.type == ERROR and (is_passing(&reply) or needs_new_connection(&reply)):
+                # There is no telling which subscription was turned away, so all are made again.
+                doom(engine, link, "the server turned a subscription away")
+            else:
+                handle_push(engine, link, &reply)
             continue
         if met == link.expectations.size:
             return False
