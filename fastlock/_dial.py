@@ -69,6 +69,9 @@ class Dialled:
         connected: socket.socket = self._connection._sock
         self._connection._sock = None
         connected.setblocking(False)
+        # gevent ties a socket to this thread's hub, which will be gone when a TLS one is closed.
+        if untie := getattr(connected, "_drop_events_and_close", None):
+            untie(closefd=False)
         return connected
 
     def __enter__(self) -> Self:
