@@ -12,8 +12,9 @@ from tests.support.waiting import wait_until
 class _SentinelServer(RedisServer):
     _READY = "sentinel id is"
 
-    def __init__(self, settings):
+    def __init__(self, settings, password):
         super().__init__()
+        self._password = password
         self._settings = settings
 
     def _arguments(self):
@@ -21,7 +22,12 @@ class _SentinelServer(RedisServer):
         config = self.directory / "sentinel.conf"
         if not config.exists():
             config.write_text("".join(f"sentinel {line}\n" for line in self._settings))
+            if self._password:
+                config.write_text(f"requirepass {self._password}\n{config.read_text()}")
         return [str(config), "--sentinel", "--bind", HOST, "--port", str(self.port)]
+
+    def redis(self, **settings):
+        return super().redis(**({"password": self._password} | settings))
 
 
 def _fields(flat):
@@ -33,7 +39,8 @@ class SentinelSet(Topology):
 
     service = "locks"
 
-    def __init__(self, *options, down_after_ms=1000):
+    def __init__(self, *options, down_after_ms=1000, sentinel_password=None):
+        self._sentinel_password = sentinel_password
         self._options = (*REPLICATION_OPTIONS, *options)
         self._down_after_ms = down_after_ms
 
@@ -93,7 +100,9 @@ class SentinelSet(Topology):
             f"down-after-milliseconds {self.service} {self._down_after_ms}",
             f"failover-timeout {self.service} 3000",
         ]
-        self.sentinels = [self._own(_SentinelServer(settings)) for _ in range(3)]
+        self.sentinels = [
+            self._own(_SentinelServer(settings, self._sentinel_password)) for _ in range(3)
+        ]
         for sentinel in self.sentinels:
             # Redis 6.2 lacks this setting, and so takes twice as long to demote an old master.
             with contextlib.suppress(ResponseError):

@@ -1,0 +1,18 @@
+"""The least ACL that gives full function. The docs quote it."""
+
+LEAST_ACL = (
+    "~* resetchannels &redisson_lock__channel:* &redisson_rwlock:* -@all "
+    "+eval +evalsha +wait +info +ping +select +client|setname "
+    "+subscribe +unsubscribe +publish +ssubscribe +sunsubscribe +spublish "
+    "+asking +cluster|slots +cluster|nodes "
+    "+del +exists +get +set +pexpire +pttl +time "
+    "+hdel +hexists +hget +hgetall +hlen +hset +hsetnx "
+    "+lindex +llen +lpop +lrange +lrem +rpush +zadd +zcard +zrangebyscore +zrem +zscore"
+)
+SINCE_REDIS_7 = {"+ssubscribe", "+sunsubscribe", "+spublish"}
+
+
+def least_acl_for(major_version):
+    """Redis 6 rejects a rule that names a command it lacks."""
+    unknown = SINCE_REDIS_7 if major_version < 7 else ()
+    return " ".join(word for word in LEAST_ACL.split() if word not in unknown)
