@@ -6,7 +6,7 @@ LEAST_ACL = (
     "+subscribe +unsubscribe +publish +ssubscribe +sunsubscribe +spublish "
     "+asking +cluster|slots +cluster|nodes "
     "+del +exists +get +set +pexpire +pttl +time "
-    "+hdel +hexists +hget +hgetall +hlen +hset +hsetnx "
+    "+hdel +hexists +hget +hgetall +hlen +hrandfield +hset +hsetnx "
     "+lindex +llen +lpop +lrange +lrem +rpush +zadd +zcard +zrangebyscore +zrem +zscore"
 )
 SINCE_REDIS_7 = {"+ssubscribe", "+sunsubscribe", "+spublish"}
