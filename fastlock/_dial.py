@@ -3,7 +3,7 @@
 import os
 import socket
 import ssl
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import redis
 from redis.backoff import NoBackoff
@@ -25,6 +25,23 @@ class Rejected(Unreachable):
 
 class Refused(Unreachable):
     """The server does not have this command, or does not let this user run it."""
+
+
+class TlsSocket:
+    """What the engine needs of a TLS socket, usable from any thread.
+
+    gevent's wrapper is not: even closing it needs the hub of the thread that made it.
+    """
+
+    def __init__(self, connected: Any) -> None:
+        self._sslobj = connected._sslobj
+        self._socket = getattr(connected, "_sock", connected)
+
+    def fileno(self) -> int:
+        return int(self._socket.fileno())
+
+    def close(self) -> None:
+        self._socket.close()
 
 
 class Dialled:
@@ -69,9 +86,8 @@ class Dialled:
         connected: socket.socket = self._connection._sock
         self._connection._sock = None
         connected.setblocking(False)
-        # gevent ties a socket to this thread's hub, which will be gone when a TLS one is closed.
-        if untie := getattr(connected, "_drop_events_and_close", None):
-            untie(closefd=False)
+        if self.endpoint.encrypted:
+            return cast(socket.socket, TlsSocket(connected))
         return connected
 
     def __enter__(self) -> Self:

@@ -95,7 +95,7 @@ def frozen(*processes):
 
 @contextlib.contextmanager
 def program(source, *arguments):
-    command = [sys.executable, "-u", "-c", textwrap.dedent(source), *arguments]
+    command = [sys.executable, "-u", "-Xfaulthandler", "-c", textwrap.dedent(source), *arguments]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, text=True, **pipes) as process:
         try:
