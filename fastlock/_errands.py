@@ -1,10 +1,12 @@
 """Questions to servers, each in a thread of its own, so that a dead server delays no other."""
 
+import atexit
+import os
 import time
 from _queue import Empty, SimpleQueue  # gevent replaces queue's with one that is bound to a thread.
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from fastlock._address import Endpoint
 from fastlock._core import monotonic_ns
@@ -14,6 +16,7 @@ from fastlock._threads import spawn
 Answer = TypeVar("Answer")
 
 STRAGGLER_PATIENCE_S = 0.25
+EXIT_PATIENCE_S = 1
 
 
 class Errands:
@@ -44,6 +47,47 @@ class Errands:
                 spawn(run)
             except RuntimeError:  # Out of threads. Whatever prompted the errand will again.
                 del self._under_way[subject]
+
+
+class Rest:
+    """The pauses of a thread that lasts. At exit it is parked in one for good.
+
+    A thread that wakes in a dying interpreter is killed, and if it has used gevent, that crashes
+    the process.
+    """
+
+    def __init__(self) -> None:
+        self._exiting: SimpleQueue[None] = SimpleQueue()
+        self._parked: SimpleQueue[None] = SimpleQueue()
+
+    def __enter__(self) -> Self:
+        _rests.add(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _rests.discard(self)
+        self._parked.put(None)
+
+    def take(self, span_s: float) -> None:
+        with suppress(Empty):
+            self._exiting.get(timeout=span_s)
+            self._parked.put(None)
+            self._exiting.get()
+
+    def park(self) -> None:
+        self._exiting.put(None)
+        with suppress(Empty):
+            self._parked.get(timeout=EXIT_PATIENCE_S)
+
+
+_rests: set[Rest] = set()
+os.register_at_fork(after_in_child=_rests.clear)
+
+
+@atexit.register
+def _park_all() -> None:
+    for rest in list(_rests):
+        rest.park()
 
 
 def canvass(

@@ -1,13 +1,12 @@
 """Asks Sentinel who the master is."""
 
-import time
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
 
 from fastlock._address import Address, Endpoint
 from fastlock._dial import Dialled, Rejected, Unreachable, as_record, as_text
-from fastlock._errands import canvass
+from fastlock._errands import Rest, canvass
 
 FLAGS_OF_DOUBT = {"s_down", "o_down", "failover_in_progress"}
 WATCH_INTERVAL_S = 1
@@ -52,17 +51,18 @@ class Sentinels:
 
     def watch(self) -> Generator[Endpoint | None, None, None]:
         """The master, or None if nobody says, once a second and over one connection."""
-        while True:
-            time.sleep(WATCH_INTERVAL_S)
-            try:
-                with Dialled(self._sentinels[0], self._timeout_s) as connection:
-                    while connection.endpoint == self._sentinels[0]:
-                        yield self._master_according_to(connection)
-                        time.sleep(WATCH_INTERVAL_S)
-            except Unreachable:
-                with suppress(Unreachable):
-                    self.master()  # Finds one that answers.
-            yield None
+        with Rest() as rest:
+            while True:
+                rest.take(WATCH_INTERVAL_S)
+                try:
+                    with Dialled(self._sentinels[0], self._timeout_s) as connection:
+                        while connection.endpoint == self._sentinels[0]:
+                            yield self._master_according_to(connection)
+                            rest.take(WATCH_INTERVAL_S)
+                except Unreachable:
+                    with suppress(Unreachable):
+                        self.master()  # Finds one that answers.
+                yield None
 
     def prefer_the_best_informed(self) -> None:
         """A sentinel that is cut off from the others names the old master for ever."""

@@ -75,6 +75,20 @@ class TestLogins:
         with pytest.raises(ValueError, match="master_for"):
             fastlock.Client(redis.Sentinel(group.addresses).slave_for(group.service))
 
+    def test_a_slow_exit_under_gevent_is_clean(self, url):
+        source = """
+            from gevent import monkey; monkey.patch_all()
+            import sys, fastlock
+            class Slow:
+                def __del__(self, sleep=monkey.get_original("time", "sleep")):
+                    sleep(1.2)
+            client = fastlock.Client(sys.argv[1], timeout=20)
+            with client.get_lock("green").lock() as hold:
+                print(hold.held)
+            sys.slow = Slow()
+        """
+        assert output_of(source, url) == ["True"]
+
     def test_a_closed_client_lets_go_of_its_sentinel(self, group, url, connect):
         def watchers():
             listing = ask(group.sentinels[0], "CLIENT", "LIST")
