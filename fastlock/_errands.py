@@ -11,7 +11,7 @@ from typing import Self, TypeVar
 from fastlock._address import Endpoint
 from fastlock._core import monotonic_ns
 from fastlock._dial import Dialled, Refused, Unreachable
-from fastlock._threads import spawn
+from fastlock._threads import spawn, spawn_or_run
 
 Answer = TypeVar("Answer")
 
@@ -52,8 +52,8 @@ class Errands:
 class Rest:
     """The pauses of a thread that lasts. At exit it is parked in one for good.
 
-    A thread that wakes in a dying interpreter is killed, and if it has used gevent, that crashes
-    the process.
+    A thread that wakes in a dying interpreter is killed, and if it has used gevent, that can
+    crash the process.
     """
 
     def __init__(self) -> None:
@@ -110,7 +110,7 @@ def canvass(
             arrivals.put(arrival)
 
     for voter in voters:
-        spawn(ask, voter)
+        spawn_or_run(ask, voter)
     answers: list[Answer] = []
     refusal = None
     with suppress(Empty):

@@ -88,6 +88,12 @@ cdef void handle_failed_call(Engine* engine, Link* link, Value* error, int count
 
     for _ in range(count):
         request = land(&link.in_flight)
+        if node != NULL and count > 1 and starts_with(error, "ASK"):
+            # Before Redis 7 this means only that some key is missing. The others may still be
+            # held here, and would look free on the node that imports the slot.
+            request.alone = True
+            resend(engine, request)
+            continue
         if node != NULL:
             redirect(engine, request, node if starts_with(error, "ASK") else NULL)
             continue

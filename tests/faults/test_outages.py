@@ -23,6 +23,7 @@ from tests.faults.tools import (
     frozen,
     in_thread,
     listeners,
+    major_version,
     program,
     start_waiter,
 )
@@ -64,6 +65,8 @@ def silent(server):
 
 @contextlib.contextmanager
 def loading(server):
+    if major_version(server) < 7:
+        pytest.skip("Redis 6 cannot be made to answer often while it loads")
     ask(server, "EVAL", "for n = 1, 1000 do redis.call('set', n, string.rep('x', 2000)) end", 0)
     ask(server, "CONFIG", "SET", "rdbcompression", "no")
     ask(server, "SAVE")

@@ -92,7 +92,7 @@ class TestLogins:
     def test_a_closed_client_lets_go_of_its_sentinel(self, group, url, connect):
         def watchers():
             listing = ask(group.sentinels[0], "CLIENT", "LIST")
-            return sum("name= " in line for line in listing.splitlines()) - 1
+            return sum(" name= " in line for line in listing.splitlines()) - 1
 
         wait_until(lambda: watchers() == 0)
         client = connect(url)
@@ -139,7 +139,7 @@ def test_an_old_master_that_stays_reachable_grants_nothing(group, connect):
         with eventually_lock(unacknowledged):
             return ask(new, "EXISTS", "c")
 
-    wait_until(has_followed)
+    wait_until(has_followed, ignore=fastlock.LockLost)  # Which is the price of replicas=0.
     assert ask(old, "ROLE")[0] == "master"
 
 
