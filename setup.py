@@ -8,7 +8,7 @@ core = Extension(
     ["src/_core.pyx"],
     include_dirs=["src/base"],
     depends=glob("src/*/*"),
-    extra_compile_args=["-O2", "-g1", "-pthread"],
+    extra_compile_args=["-O3", "-g1", "-pthread"],
     extra_link_args=["-pthread"],
 )
 

@@ -56,7 +56,7 @@ class Connector:
         self._tried: set[tuple[int, Role]] = set()
         self._warned: set[str] = set()
         if self._sentinels:
-            spawn(_follow_master, weakref.ref(self), self._sentinels.watch())
+            spawn(_follow_master, weakref.ref(self), self._sentinels.watch(), lasting=True)
 
     def warn_once(self, message: str) -> None:
         if message not in self._warned:

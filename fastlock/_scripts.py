@@ -22,6 +22,9 @@ def _source(*parts: str) -> bytes:
     return "\n".join(line for line in lines if line and not line.startswith("--")).encode()
 
 
+HAND_OVER = _source("token", "hand_over")
+
+
 def _define(
     kind: Kind, verb: Verb, source: bytes, arguments: str, action: str = "", *keys: str
 ) -> None:
@@ -37,7 +40,8 @@ def _define(
 
 
 def _action(kind: Kind, verb: Verb, file: str, action: str, *keys: str) -> None:
-    _define(kind, verb, _source("announce", "common", file), ARGUMENTS_OF_AN_ACTION, action, *keys)
+    source = _source("announce", "token", "common", file)
+    _define(kind, verb, source, ARGUMENTS_OF_AN_ACTION, action, *keys)
 
 
 def define_scripts() -> None:
@@ -47,12 +51,13 @@ def define_scripts() -> None:
         _define(kind, Verb.ACQUIRE, _source("acquire"), "FL")
         _define(kind, Verb.RELEASE, _source("announce", "release"), "FC")
         _define(kind, Verb.RENEW, _source("renew"), "FL")
-        for verb in (Verb.HAND_OVER, Verb.LINGER, Verb.RECOUNT, Verb.INSPECT, Verb.FORCE):
+        _define(kind, Verb.HAND_OVER, HAND_OVER, "FLOD")
+        for verb in (Verb.LINGER, Verb.RECOUNT, Verb.INSPECT, Verb.FORCE):
             _action(kind, verb, "plain", verb.name.lower())
 
     _action(Kind.STRIPE, Verb.ACQUIRE, "plain", "acquire_any")
-    for verb in (Verb.ACQUIRE, Verb.HAND_OVER):
-        _action(Kind.FENCED, verb, "plain", verb.name.lower(), TOKEN_KEY)
+    _action(Kind.FENCED, Verb.ACQUIRE, "plain", "acquire", TOKEN_KEY)
+    _define(Kind.FENCED, Verb.HAND_OVER, HAND_OVER, "FLOD", "", TOKEN_KEY)
 
     for verb in (Verb.ACQUIRE, Verb.RELEASE, Verb.FORCE):
         token_key = [TOKEN_KEY] if verb is Verb.ACQUIRE else []

@@ -42,7 +42,7 @@ class Supervisor:
         # Twice per renewal, so that an owner that has ended gets one more renewal at most.
         self._sweep_interval_ns = max(MIN_SWEEP_INTERVAL_NS, settings.watchdog_lease_ms * MS // 6)
         _running.add(self.session)
-        spawn(self._run)
+        spawn(self._run, lasting=True)
 
     def _run(self) -> None:
         sweep_ns = 0

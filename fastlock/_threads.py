@@ -1,22 +1,32 @@
 """Real threads for the work that needs Python, also where gevent has patched `threading`."""
 
 import _thread
+import atexit
 import logging
+import os
 import sys
+import time
 from collections.abc import Callable
-from typing import TypeVarTuple
+from typing import Any, TypeVarTuple
 
 Arguments = TypeVarTuple("Arguments")
 
+EXIT_PATIENCE_S = 2
+
 log = logging.getLogger("fastlock")
 
+_brief_threads: set[object] = set()
 
-def spawn(body: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
-    """Run in a daemon thread. A greenlet would not do: it stops while its hub is blocked."""
+
+def _unpatched(module: Any, name: str) -> Any:
     monkey = sys.modules.get("gevent.monkey")
-    start = _thread.start_new_thread
-    if monkey is not None:
-        start = monkey.get_original("_thread", "start_new_thread")
+    return monkey.get_original(module.__name__, name) if monkey else getattr(module, name)
+
+
+def spawn(
+    body: Callable[[*Arguments], object], *arguments: *Arguments, lasting: bool = False
+) -> None:
+    """Run in a daemon thread. A greenlet would not do: it stops while its hub is blocked."""
 
     def run() -> None:
         try:
@@ -24,10 +34,20 @@ def spawn(body: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
         except Exception:
             log.exception("a background task of fastlock failed")
         finally:
-            if monkey is not None:  # Patched sockets make a hub, which outlives its thread.
-                sys.modules["gevent"].get_hub().destroy(destroy_loop=True)
+            # Patched sockets make a hub, which would outlive its thread.
+            hubs = sys.modules.get("gevent._hub_local")
+            if hubs and (hub := hubs.get_hub_if_exists()):
+                hub.destroy(destroy_loop=True)
+            _brief_threads.discard(token)
 
-    start(run, ())
+    token = object()
+    if not lasting:
+        _brief_threads.add(token)
+    try:
+        _unpatched(_thread, "start_new_thread")(run, ())
+    except RuntimeError:
+        _brief_threads.discard(token)
+        raise
 
 
 def spawn_or_run(body: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
@@ -36,3 +56,14 @@ def spawn_or_run(body: Callable[[*Arguments], object], *arguments: *Arguments) -
         spawn(body, *arguments)
     except RuntimeError:
         body(*arguments)
+
+
+@atexit.register
+def _let_brief_threads_end() -> None:
+    """A dying interpreter kills a thread that wakes, and with greenlets in it that can crash."""
+    patience_end_s = time.monotonic() + EXIT_PATIENCE_S
+    while "gevent" in sys.modules and _brief_threads and time.monotonic() < patience_end_s:
+        _unpatched(time, "sleep")(0.005)
+
+
+os.register_at_fork(after_in_child=_brief_threads.clear)

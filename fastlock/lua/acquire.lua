@@ -18,4 +18,4 @@ for op = 1, #KEYS do
     answers[op] = -2 - left
   end
 end
-return answers
+return #KEYS == 1 and answers[1] or answers

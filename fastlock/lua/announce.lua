@@ -12,6 +12,6 @@ local function announce(channel, message, mode)
     end
   end
   local classic = redis.pcall('publish', channel, message)
-  return type(classic) == 'number' and told + classic or told
+  return type(classic) == 'number' and math.max(told, classic) or told
 end
 

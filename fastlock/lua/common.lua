@@ -1,8 +1,7 @@
--- The frame of the scripts with several actions. Follows announce.lua; a kind's file follows it.
+-- The frame of the scripts with several actions: after announce.lua and token.lua, before a kind's.
 -- KEYS: per operation, the name, its kind's helper keys, and for a fenced acquire the token key.
 -- ARGV: per operation the six values unpacked in `run`; then the publishing mode and the action.
 -- Answers, one per operation: positive for success; 0 gone; -1 not a lock; or busy(ms left).
-local call = redis.call
 local mode = ARGV[#ARGV - 1]
 local DONE, GONE, NOT_A_LOCK = 1, 0, -1
 local actions = {}
@@ -10,11 +9,6 @@ local actions = {}
 -- For a key with no expiry this is NOT_A_LOCK.
 local function busy(left_ms)
   return -2 - left_ms
-end
-
--- Lua's own conversion keeps only 14 digits.
-local function digits(number)
-  return string.format('%.0f', number)
 end
 
 local function has_field(name, field)
@@ -26,26 +20,9 @@ local function raise_expiry(key, lease_ms)
   call('pexpire', key, digits(math.max(call('pttl', key), lease_ms)))
 end
 
--- The answer for a new holder: its token, if the lock is fenced. A counter that was lost starts
--- again from the clock, which is ahead of every earlier token.
-local function next_token(op)
-  if not op.token_key then return DONE end
-  local last = tonumber((call('get', op.token_key) or '0'):match('^%d+$') or '')
-  -- From 2^53 on, adding one to a Lua number may leave it as it was.
-  if not last or last >= 2 ^ 53 then error('the token key does not hold a count below 2^53') end
-  local time = call('time')
-  local token = math.max(last + 1, time[1] * 1000000 + time[2])
-  if op.detail == '0' then
-    call('set', op.token_key, digits(token))
-  else
-    call('set', op.token_key, digits(token), 'px', op.detail)
-  end
-  return token
-end
-
 -- Make this operation's field a holder, for the first time or again.
 local function grant(op)
-  local answer = next_token(op)
+  local answer = next_token(op.token_key, op.detail)
   call('hsetnx', op.name, op.field, '1')
   raise_expiry(op.name, op.lease_ms)
   return answer

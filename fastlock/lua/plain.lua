@@ -15,27 +15,13 @@ function actions.acquire_any(op)
   return answer
 end
 
--- Put `field` in the place of `old_field`, with a lease of its own. The key never ceases to
--- exist, which a migrating slot would not allow.
-local function replace(op, old_field, field)
-  call('hset', op.name, field, '1')
-  call('hdel', op.name, old_field)
-  call('pexpire', op.name, digits(op.lease_ms))
-end
-
-function actions.hand_over(op)
-  if not has_field(op.name, op.other_field) then return GONE end
-  local answer = next_token(op)
-  replace(op, op.other_field, op.field)
-  return answer
-end
-
 -- Release, but keep the name taken for the lease. No hold has the number 0, so no late renewal
 -- can prolong it.
 function actions.linger(op)
   if not has_field(op.name, op.field) then return GONE end
   call('pexpire', op.name, digits(op.lease_ms))
-  replace(op, op.field, (op.field:gsub('%d+$', '0')))
+  call('hset', op.name, (op.field:gsub('%d+$', '0')), '1')
+  call('hdel', op.name, op.field)
   return DONE
 end
 

@@ -15,4 +15,4 @@ for op = 1, #KEYS do
     answers[op] = 0
   end
 end
-return answers
+return #KEYS == 1 and answers[1] or answers

@@ -119,6 +119,7 @@ cdef class Acquire(Call):
         cdef Grant* grant = self.request.grant
         if self.outcome != DONE:
             return
+        engine.now_ns = clock_ns()
         if is_valid(engine, grant):
             self.won = grant
             self.renew_until_ns = self.renewal_end_ns(engine)

@@ -1,11 +1,18 @@
 # The driver for asyncio.
 
 cimport cython
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF
 
 import warnings
 from asyncio import CancelledError, get_running_loop
 from contextvars import Context
 from weakref import WeakValueDictionary, ref
+
+cdef extern from "platform.h":
+    ctypedef enum PySendResult:
+        PYGEN_RETURN, PYGEN_ERROR, PYGEN_NEXT
+    void resume_by(object cls, PySendResult (*send)(object, object, PyObject**) except PYGEN_ERROR)
 
 cdef object posts = WeakValueDictionary()  # By id(loop). The loop's reader keeps each alive.
 cdef object latest_post_ref = None
@@ -13,6 +20,8 @@ cdef object latest_post_ref = None
 
 cdef Post post_of_running_loop():
     global latest_post_ref
+    if thread_post != NULL:
+        return <Post>thread_post
     loop = get_running_loop()
     cdef Post post = None if latest_post_ref is None else latest_post_ref()
     if post is not None and post.serves(loop):
@@ -36,9 +45,11 @@ cdef class TaskSleeper(LoopSleeper):
     cdef object context
     cdef object cancellation
 
+    @cython.binding(False)
     def get_loop(self):
         return self.post.loop
 
+    @cython.binding(False)
     def add_done_callback(self, callback, *, context):
         self.wake_task = callback
         self.context = context
@@ -49,6 +60,7 @@ cdef class TaskSleeper(LoopSleeper):
     def cancelled(self):
         return self.cancellation is not None
 
+    @cython.binding(False)
     def result(self):
         cancellation, self.cancellation = self.cancellation, None
         if cancellation is not None:
@@ -99,6 +111,13 @@ cdef class Operation:
         return self
 
     def __next__(self):
+        value = self.step()
+        if self.progress == OVER:
+            raise StopIteration(value)
+        return value
+
+    cdef object step(self):
+        """What to yield; or the result, once `progress` is OVER."""
         cdef bint first = self.progress == UNSTARTED
         cdef TaskSleeper sleeper
         if self.progress == OVER:
@@ -124,7 +143,7 @@ cdef class Operation:
             raise
         self.progress = OVER
         self.job = self.sleeper = None
-        raise StopIteration(value)
+        return value
 
     def send(self, _):
         return next(self)
@@ -161,6 +180,14 @@ cdef class Operation:
 
     def __exit__(self, *_):
         self.refuse("write `async with`")
+
+
+cdef PySendResult send_to(object operation, object _, PyObject** result) except PYGEN_ERROR:
+    result[0] = NULL
+    value = (<Operation>operation).step()
+    Py_INCREF(value)
+    result[0] = <PyObject*>value
+    return PYGEN_RETURN if (<Operation>operation).progress == OVER else PYGEN_NEXT
 
 
 cpdef Operation run_awaited(Job job):

@@ -3,6 +3,7 @@
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pythread cimport PyThread_get_thread_ident
+from libc.limits cimport INT_MAX
 from libc.stdint cimport int64_t
 
 import os
@@ -14,7 +15,7 @@ from fastlock._errors import FastlockError
 cdef int64_t SIGNAL_CHECK_NS = 50 * MS
 # Waiting this long for the GIL means that some thread computes. Were the called threads then to
 # wake one by one, each would wait a whole switch interval.
-cdef int64_t SLOW_GIL_NS = MS // 2
+cdef int64_t SLOW_GIL_NS = 3 * MS
 
 cdef enum:
     REFUSALS_PER_YIELD = 256
@@ -30,17 +31,32 @@ def _note_main_thread():
 
 cdef sleep_on_thread(Sleeper sleeper):
     cdef Hook staged
-    cdef bint must_wake_others
-    cdef int64_t woken_ns = 0
+    cdef Bell* bell = &sleeper.bell
+    cdef bint was_called, was_last = False
+    cdef bint others_called = thread_mailbox.signalled  # Only a hint, so read without its mutex.
     cdef bint on_main = <unsigned long>PyThread_get_thread_ident() == main_thread
+    cdef int64_t woken_ns = 0
+    if others_called:
+        sleeper.gather()
     list_move(&sleeper.staged, &staged)
     with nogil:
+        open_gate()
+        if others_called:
+            wake_threads(2)  # Waking takes longer than a call, so the one after next sets out now.
         submit_staged(&staged, True)
-        must_wake_others = bell_sleep(&sleeper.bell, SIGNAL_CHECK_NS if on_main else NEVER)
-        if must_wake_others:
-            woken_ns = clock_ns()
-    if must_wake_others:
-        wake_threads(clock_ns() - woken_ns > SLOW_GIL_NS)
+        was_called = bell_sleep(bell, SIGNAL_CHECK_NS if on_main else NEVER)
+        if bell.errand != NULL:
+            # Counts as arrived already, so that no other thread waits for this round trip.
+            was_last, was_called = not wake_threads(1, was_called), False
+            run_errand(<Link*>bell.errand)
+            bell.errand = NULL
+            pass_gate()
+        elif was_called:
+            woken_ns = pass_gate()
+    if was_called:
+        was_last = not wake_threads(INT_MAX if clock_ns() - woken_ns > SLOW_GIL_NS else 1, 1)
+    if was_last:
+        send_gathered()
     PyErr_CheckSignals()
 
 

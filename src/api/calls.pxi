@@ -24,7 +24,7 @@ cdef class Call(Job):
     cdef Request* stage(self, Sleeper sleeper, Verb verb, Grant* grant, int64_t now_ns) noexcept:
         self.sleeper = sleeper
         self.request = request_new(self.session.engine, verb, grant, now_ns)
-        sleeper.stage(self.request)
+        sleeper.stage(self.session, self.request)
         return self.request
 
     cdef void take_answer(self, Engine* engine) noexcept:
@@ -36,7 +36,7 @@ cdef class Call(Job):
         cdef char* problem = NULL
         if self.session.is_inherited():
             raise ClientClosed("this call was begun before the process forked")
-        engine_lock(engine)
+        pthread_mutex_lock(&engine.mutex)
         self.outcome = self.request.outcome
         if self.outcome != PENDING:
             self.answer = self.request.value

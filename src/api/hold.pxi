@@ -84,7 +84,7 @@ cdef class BaseHold:
 
     def __dealloc__(self):
         if self.grant != NULL and not self.session.is_inherited():
-            engine_lock(self.session.engine)
+            pthread_mutex_lock(&self.session.engine.mutex)
             grant_unref(self.session.engine, self.grant)
             engine_unlock(self.session.engine)
 
@@ -274,11 +274,12 @@ cdef class AsyncHold(BaseHold):
         """Make the lock last for at least `lease` from now."""
         return run_awaited(Extend(self, lease_ms(lease)))
 
-    cdef enter_async(self):
+    cdef enter_async(self, object task, bint just_won):
         if self.cancel_on_lost:
-            task = current_task()
             self.get_extras().earlier_cancellations = task.cancelling()
             self.extras.task = task
+        if just_won and not self.lost:
+            return
         try:
             self.enter()
         except BaseException:
@@ -299,7 +300,7 @@ cdef class AsyncHold(BaseHold):
         return run_awaited(job)
 
     async def __aenter__(self):
-        self.enter_async()
+        self.enter_async(current_task(), False)
         return self
 
     def __aexit__(self, kind, error, traceback):

@@ -15,6 +15,7 @@ cdef class Ledger:
     cdef dict by_owner  # Owner -> key -> the newest hold, with older ones `below` it.
     cdef dict run_out  # (Owner, key) -> sequence -> weak reference to a fixed lease that ended.
     cdef unsigned long long sequence
+    cdef Py_ssize_t tidy_at
 
     def __cinit__(self):
         self.by_owner = {}
@@ -35,8 +36,11 @@ cdef class Ledger:
         return hold
 
     cdef add(self, BaseHold hold):
-        cdef dict fresh = {}  # Made first: a collection here could run any code.
-        cdef dict holds = self.by_owner.setdefault(hold.owner, fresh)
+        cdef dict holds = self.by_owner.get(hold.owner)
+        if holds is None:
+            if len(self.by_owner) > self.tidy_at:
+                self.drop_idle_owners()
+            holds = self.by_owner.setdefault(hold.owner, {})
         self.sequence += 1
         hold.sequence = self.sequence
         hold.below = <BaseHold>holds.get(hold.key)
@@ -49,10 +53,8 @@ cdef class Ledger:
             holds = self.by_owner[hold.owner]
             if hold.below is not None:
                 holds[hold.key] = hold.below
-            elif len(holds) > 1:
-                del holds[hold.key]
             else:
-                del self.by_owner[hold.owner]
+                del holds[hold.key]
         else:
             while above is not None and above.below is not hold:
                 above = above.below
@@ -88,7 +90,15 @@ cdef class Ledger:
                 hold.below = None
                 hold = below
 
+    cdef drop_idle_owners(self):
+        """Not as each hold is removed, since most owners come straight back."""
+        for owner in list(self.by_owner):
+            if not self.by_owner.get(owner, True):
+                del self.by_owner[owner]
+        self.tidy_at = 2 * len(self.by_owner) + 1024
+
     cdef drop_ended_owners(self):
+        self.drop_idle_owners()
         for owner in list(self.by_owner):
             if (<Owner>owner).has_ended():
                 self.drop_owner(owner)

@@ -24,7 +24,9 @@ cdef inline Terms block_terms(bint awaited):
 
 cdef class BaseLock:
     cdef readonly Target _target
-    cdef list blocks  # (hold, frame) of each open `with lock:` block, oldest first.
+    cdef list blocks  # [hold, frame] of each open `with lock:` block, oldest first.
+    cdef BaseHold only_hold  # In place of the list, until two blocks are open at once.
+    cdef object only_frame
 
     def __init__(self, Target target not None):
         self._target = target
@@ -43,10 +45,17 @@ cdef class BaseLock:
         return job
 
     cdef open_block(self, BaseHold hold, object frame):
-        cdef list none_yet = []  # Made first: a collection here could open another block.
-        block = hold, frame
+        if self.only_hold is None and not self.blocks:
+            self.only_hold, self.only_frame = hold, frame
+            return
+        # Made first, since a collection that they start could open or close other blocks.
+        cdef list none_yet = [], earlier = [None, None], block = [hold, frame]
         if self.blocks is None:
             self.blocks = none_yet
+        if self.only_hold is not None:
+            earlier[0], earlier[1] = self.only_hold, self.only_frame
+            self.only_hold = self.only_frame = None
+            self.blocks.append(earlier)
         self.blocks.append(block)
 
     cdef BaseHold close_block(self):
@@ -54,15 +63,17 @@ cdef class BaseLock:
 
         Other callers, such as ExitStack, get their owner's innermost block, or else the oldest.
         """
-        if self.blocks is not None and len(self.blocks) == 1:
-            return (<tuple>self.blocks.pop())[0]
-        frame, owner = calling_frame(), current_owner()
         cdef Py_ssize_t index, chosen = -1, owned = -1, oldest = 0
-        cdef BaseHold hold
+        cdef BaseHold hold = self.only_hold
+        if hold is not None:
+            self.only_hold = None
+            self.only_frame = None
+            return hold
+        frame, owner = calling_frame(), current_owner()
         if not self.blocks:
             raise NotOwner(f"lock {self.name!r} has no open `with` block")
         for index in range(len(self.blocks) - 1, -1, -1):
-            block = <tuple>self.blocks[index]
+            block = <list>self.blocks[index]
             hold = <BaseHold>block[0]
             if block[1] is frame and frame is not None:
                 chosen = index
@@ -73,7 +84,7 @@ cdef class BaseLock:
                 oldest = index
         if chosen < 0:
             chosen = oldest if owned < 0 else owned
-        return (<tuple>self.blocks.pop(chosen))[0]
+        return (<list>self.blocks.pop(chosen))[0]
 
 
 cdef class BlockingLock(BaseLock):
@@ -93,11 +104,13 @@ cdef class BlockingLock(BaseLock):
         """Release the caller's latest hold."""
         run_blocking(self.unlock_job())
 
+    @cython.binding(False)
     def __enter__(self):
         hold = run_blocking(self._target.acquire(block_terms(False)))
         self.open_block(hold, calling_frame())
         return hold
 
+    @cython.binding(False)
     def __exit__(self, kind, error, traceback):
         run_blocking(self.close_block().exit_job(error))
 
@@ -111,18 +124,26 @@ cdef class Acquisition(Operation):
     cdef AsyncHold entered
     cdef bint enters
 
+    cdef object entering_task(self):
+        cdef Owner owner = self.terms.owner
+        if self.block_of is not None and owner.is_task and owner.runner != NULL:
+            return owner.runner_ref()  # `async with lock` has just looked it up.
+        return current_task()
+
     cdef object outcome(self, object hold):
         if self.enters:
-            (<AsyncHold>hold).enter_async()
+            (<AsyncHold>hold).enter_async(self.entering_task(), self.progress != READY)
             self.entered = hold
             if self.block_of is not None:
                 self.block_of.open_block(hold, self.frame)
         return hold
 
+    @cython.binding(False)
     def __aenter__(self):
         self.enters = self.terms.insists = True  # Even from try_lock, never enter unlocked.
         return self
 
+    @cython.binding(False)
     def __aexit__(self, kind, error, traceback):
         return self.entered.exit_async(error)
 
@@ -158,6 +179,7 @@ cdef class AwaitedLock(BaseLock):
         """Release the caller's latest hold."""
         return run_awaited(self.unlock_job())
 
+    @cython.binding(False)
     def __aenter__(self):
         cdef Acquisition acquisition = await_acquisition(self._target, block_terms(True))
         acquisition.enters = True
@@ -165,5 +187,10 @@ cdef class AwaitedLock(BaseLock):
         acquisition.frame = calling_frame()
         return acquisition
 
+    @cython.binding(False)
     def __aexit__(self, kind, error, traceback):
         return (<AsyncHold>self.close_block()).exit_async(error)
+
+
+resume_by(Operation, send_to)
+resume_by(Acquisition, send_to)

@@ -12,7 +12,11 @@ cdef extern from "Python.h":
 
 cdef dict loaded_modules = sys.modules
 cdef dict owners = {}  # By the addresses of the runner and the context, while both exist.
-cdef Owner latest_owner = None
+
+cdef enum:
+    RECENT_OWNERS = 4093
+
+cdef void* recent_owners[RECENT_OWNERS]  # Borrowed from `owners`, by the address of the context.
 
 
 @cython.final
@@ -26,11 +30,13 @@ cdef class ThreadToken:
 cdef class Owner:
     cdef void* runner  # NULL once either has gone.
     cdef void* context
+    cdef bint is_task
     cdef object runner_ref
     cdef object context_ref
 
     def _forget(self, _):
         if self.runner != NULL:
+            recent_owners[<size_t>self.context % RECENT_OWNERS] = NULL
             del owners[<size_t>self.runner, <size_t>self.context]
             self.runner = NULL
             self.runner_ref = self.context_ref = None
@@ -41,7 +47,7 @@ cdef class Owner:
             return True
         if type(runner) is ThreadToken:
             return False
-        if hasattr(runner, "get_loop"):
+        if self.is_task:
             return runner.done() or runner.get_loop().is_closed()
         return runner.dead
 
@@ -51,7 +57,7 @@ cdef inline dict thread_storage():
 
 
 cdef object current_runner():
-    loop = _get_running_loop()
+    loop = _get_running_loop() if thread_post == NULL else (<Post>thread_post).loop
     if loop is not None:
         task = current_task(loop)
         if task is not None:
@@ -68,20 +74,23 @@ cdef object current_runner():
 
 
 cpdef Owner current_owner():
-    global latest_owner
     runner = current_runner()
     cdef void* context = running_context()
-    cdef Owner owner = latest_owner
-    if owner is not None and owner.runner == <void*>runner and owner.context == context:
-        return owner
+    cdef void** recent = &recent_owners[<size_t>context % RECENT_OWNERS]
+    cdef Owner owner
+    if recent[0] != NULL:
+        owner = <Owner>recent[0]
+        if owner.runner == <void*>runner and owner.context == context:
+            return owner
     key = (<size_t><void*>runner, <size_t>context)
     owner = owners.get(key)
     if owner is None:
         owner = owners[key] = Owner.__new__(Owner)
         owner.runner = <void*>runner
         owner.context = context
+        owner.is_task = hasattr(runner, "get_loop")
         forget = owner._forget
         owner.runner_ref = ref(runner, forget)
         owner.context_ref = ref(<object>context, forget)
-    latest_owner = owner
+    recent[0] = <void*>owner
     return owner

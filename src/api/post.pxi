@@ -12,7 +12,10 @@ cdef class LoopSleeper(Sleeper):
 
     cdef bint lie_down(self, Post post) except -1:
         """Submit what is staged and wait for the post. False if the bell has already rung."""
-        self.flush()
+        if list_first(&post.delivering) != NULL:
+            self.gather()
+        else:
+            self.flush()
         self.post = post
         post.sleepers.add(self)
         if bell_arm(&self.bell, &post.mailbox):
@@ -64,6 +67,7 @@ cdef class Post:
         return self.loop is loop and self.generation == fork_generation
 
     def deliver(self):
+        global thread_post
         cdef Bell* bell
         cdef LoopSleeper sleeper
         if self.generation != fork_generation:  # The descriptor's signals are the parent's.
@@ -76,6 +80,8 @@ cdef class Post:
             list_move(&self.mailbox.called, &self.delivering)
             self.mailbox.signalled = False
             pthread_mutex_unlock(&bell_mutex)
+        if self.stop_watching is None:
+            thread_post = <void*>self
         try:
             while self.generation == fork_generation and list_first(&self.delivering) != NULL:
                 bell = <Bell*>list_first(&self.delivering)
@@ -85,3 +91,6 @@ cdef class Post:
         except BaseException:  # Ctrl-C or SystemExit inside a task: the rest come next turn.
             wakeup_set(self.mailbox.fds)
             raise
+        finally:
+            thread_post = NULL
+            send_gathered()

@@ -33,6 +33,7 @@ cdef class Session:
     cdef Engine* engine
     cdef unsigned int generation
     cdef uint64_t last_number
+    cdef bint gathers  # It is in gathering_sessions.
     cdef Ledger ledger
     cdef list own_blocks
     cdef list pooled_blocks

@@ -25,13 +25,24 @@ cdef struct Bell:
     bint rung
     Mailbox* mailbox
     Semaphore semaphore
+    void* errand  # What its thread must do as it wakes. That thread takes it without the mutex.
     void* sleeper  # The Python object that contains this bell.
 
 cdef pthread_mutex_t bell_mutex
 cdef Mailbox thread_mailbox
+cdef int threads_on_their_way
+
+# Atomic. A woken thread that finds the GIL taken sleeps a second time, which costs more than a
+# whole call. So it first waits, briefly, for the thread that was woken before it to sleep again.
+# It spins rather than yields: on a busy machine a yield gives a whole time slice away.
+cdef int64_t gate_shut_until_ns = 0
+cdef volatile int gate_processor = 0  # That thread's. Spinning there would only delay it.
+cdef int64_t GATE_NS = 20_000
 
 
 cdef void bells_init() noexcept nogil:
+    global threads_on_their_way
+    threads_on_their_way = 0
     mutex_init(&bell_mutex)
     list_init(&thread_mailbox.called)
     thread_mailbox.signalled = False
@@ -54,22 +65,60 @@ cdef Mailbox* bell_ring(Bell* bell) noexcept nogil:
     return mailbox
 
 
-cdef void wake_threads(bint everyone) noexcept nogil:
-    """Wake the next called thread, which takes over the duty to call this."""
+cdef bint bell_send_on_errand(Bell* bell, void* errand) noexcept nogil:
+    """Only a thread that sleeps, and can be woken at once. If True, call wake_threads."""
+    pthread_mutex_lock(&bell_mutex)
+    cdef bint sent = (
+        bell.state == SLEEPING and bell.mailbox == &thread_mailbox and not thread_mailbox.signalled
+    )
+    if sent:
+        bell.errand = errand
+        bell.state = CALLED
+        list_append(&thread_mailbox.called, &bell.hook, bell)
+        thread_mailbox.signalled = True
+    pthread_mutex_unlock(&bell_mutex)
+    return sent
+
+
+cdef bint wake_threads(int at_once, int arrived=0) noexcept nogil:
+    """Post called threads until `at_once` are on their way to the GIL, which `arrived` have
+    reached. The last to arrive must call this. False once no thread is called or on its way."""
+    global threads_on_their_way
     cdef Bell* bell
+    cdef bint signalled
     while True:
         pthread_mutex_lock(&bell_mutex)
-        bell = <Bell*>list_first(&thread_mailbox.called)
-        if bell == NULL:
-            thread_mailbox.signalled = False
-        else:
+        threads_on_their_way -= arrived
+        arrived = 0
+        bell = <Bell*>list_first(&thread_mailbox.called) if threads_on_their_way < at_once else NULL
+        if bell != NULL:
             unhook(&bell.hook)
             bell.state = POSTED
+            threads_on_their_way += 1
+        signalled = thread_mailbox.signalled = threads_on_their_way > 0
         pthread_mutex_unlock(&bell_mutex)
-        if bell != NULL:
-            semaphore_post(bell.semaphore)  # Its thread waits for this before it frees the bell.
-        if bell == NULL or not everyone:
-            return
+        if bell == NULL:
+            return signalled
+        semaphore_post(bell.semaphore)  # Its thread waits for this before it frees the bell.
+
+
+cdef int64_t pass_gate() noexcept nogil:
+    """Returns the time."""
+    global gate_processor
+    cdef int64_t until_ns, now_ns
+    cdef int processor = current_processor()
+    while True:
+        until_ns = atomic_read(&gate_shut_until_ns)
+        now_ns = clock_ns()
+        if now_ns >= until_ns and atomic_replace(&gate_shut_until_ns, until_ns, now_ns + GATE_NS):
+            gate_processor = processor
+            return now_ns
+        if gate_processor == processor:
+            return now_ns
+
+
+cdef inline void open_gate() noexcept nogil:
+    atomic_replace(&gate_shut_until_ns, atomic_read(&gate_shut_until_ns), 0)
 
 
 cdef bint bell_arm(Bell* bell, Mailbox* mailbox) noexcept nogil:
@@ -95,7 +144,7 @@ cdef BellState bell_disarm(Bell* bell) noexcept nogil:
 
 
 cdef bint bell_sleep(Bell* bell, int64_t timeout_ns) noexcept nogil:
-    """Block this thread until a ring or a signal. If True, it must call wake_threads."""
+    """Block this thread until a ring or a signal. If True, it must tell wake_threads."""
     if bell.semaphore == NULL:
         bell.semaphore = semaphore_new()
     if not bell_arm(bell, &thread_mailbox):

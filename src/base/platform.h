@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdint.h>
 #include <sys/socket.h>
@@ -27,6 +28,14 @@ static inline int64_t clock_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_BOOTTIME, &now);
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static inline int current_processor(void) {
+#ifdef __linux__
+    return sched_getcpu();
+#else
+    return 0;
+#endif
 }
 
 /* A pollable flag: fds[0] turns readable once fds[1] is written. The two may be one descriptor. */
@@ -83,7 +92,34 @@ static inline PyObject *running_context(void) {
 }
 
 static __thread int thread_duty; /* A Duty: see state.pxi. */
+static __thread void *thread_post; /* The asyncio Post that this thread is delivering. */
+
+static inline int64_t atomic_read(int64_t *number) {
+    return __atomic_load_n(number, __ATOMIC_RELAXED);
+}
+
+static inline int atomic_replace(int64_t *number, int64_t expected, int64_t value) {
+    return __sync_bool_compare_and_swap(number, expected, value);
+}
 
 static inline int64_t atomic_add(int64_t *number, int64_t amount) {
     return __atomic_add_fetch(number, amount, __ATOMIC_RELAXED);
+}
+
+/* Make `send` the way that a type's instances are resumed. A Cython `__next__` can return a value
+   only by raising StopIteration with a traceback, which costs more than the rest of a call. */
+static PyObject *next_by_sending(PyObject *self) {
+    PyObject *result, *stop;
+    if (Py_TYPE(self)->tp_as_async->am_send(self, Py_None, &result) != PYGEN_RETURN) return result;
+    if (result != Py_None && (stop = PyObject_CallOneArg(PyExc_StopIteration, result)) != NULL) {
+        PyErr_SetObject(PyExc_StopIteration, stop);
+        Py_DECREF(stop);
+    }
+    Py_DECREF(result);
+    return NULL;
+}
+
+static inline void resume_by(PyObject *type, sendfunc send) {
+    ((PyTypeObject *)type)->tp_as_async->am_send = send;
+    ((PyTypeObject *)type)->tp_iternext = next_by_sending;
 }

@@ -1,7 +1,7 @@
 # Declarations of the system's calls, units of time, and allocation.
 
 from cpython.object cimport PyObject
-from libc.stdint cimport INT64_MAX, int64_t
+from libc.stdint cimport int64_t
 from libc.stdio cimport fputs, stderr
 from libc.stdlib cimport abort, calloc, free, malloc, realloc
 from libc.string cimport memset
@@ -19,6 +19,7 @@ cdef extern from "platform.h" nogil:
         POLLIN, POLLOUT, POLLRDHUP, MSG_NOSIGNAL, SHUT_RDWR
 
     int thread_duty
+    void* thread_post
     int64_t clock_ns()
     int wakeup_open(int* fds)
     void wakeup_set(int* fds)
@@ -26,6 +27,8 @@ cdef extern from "platform.h" nogil:
     void mutex_init(pthread_mutex_t* mutex)
     int thread_start(pthread_t* thread, void* (*body)(void*) noexcept nogil, void* argument)
     PyObject* running_context() except NULL
+    bint atomic_replace(int64_t* number, int64_t expected, int64_t value)
+    int64_t atomic_read(int64_t* number)
     int64_t atomic_add(int64_t* number, int64_t amount)
 
     int pthread_mutex_lock(pthread_mutex_t* mutex)
@@ -37,6 +40,7 @@ cdef extern from "platform.h" nogil:
     int poll(pollfd* fds, unsigned long count, int timeout_ms)
     ssize_t send(int fd, const void* data, size_t size, int flags)
     ssize_t recv(int fd, void* data, size_t size, int flags)
+    int current_processor()
     int shutdown(int fd, int how)
     int leading_zeros "__builtin_clzll"(unsigned long long bits)
     int trailing_zeros "__builtin_ctzll"(unsigned long long bits)
@@ -50,9 +54,10 @@ cdef extern from "platform.h" nogil:
     void semaphore_post "PyThread_release_lock"(Semaphore semaphore)
     int PyThread_acquire_lock_timed(Semaphore semaphore, long long timeout_us, int interruptible)
 
-cdef int64_t MS = 1_000_000  # In nanoseconds, as are the next two.
-cdef int64_t SECOND = 1000 * MS
-cdef int64_t NEVER = INT64_MAX
+    # In nanoseconds. Spelled out for the C compiler, which can then divide without dividing.
+    const int64_t MS "INT64_C(1000000)"
+    const int64_t SECOND "INT64_C(1000000000)"
+    const int64_t NEVER "INT64_MAX"
 
 cdef int64_t live_blocks = 0  # Atomic. Lets tests prove that nothing leaks.
 

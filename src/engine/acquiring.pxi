@@ -154,6 +154,7 @@ cdef void settle_win(Engine* engine, Request* request) noexcept nogil:
     begin_holding(engine, request)
     if queues_locally(request.grant.kind):
         name.holder = request.grant
+        name.courtesies = 0
         if ousted != NULL:
             lose(engine, ousted, LOST_GONE)
         unpark_doubts(engine, name)
@@ -164,6 +165,7 @@ cdef void settle_refusal(Engine* engine, Request* request, int64_t expiry_ms) no
     cdef Name* name = request.grant.name
     if name.holder == NULL:
         name.turn_started_ns = 0
+        name.rivals = max(1, name.rivals)
     unpark_doubts(engine, name)
     if engine.now_ns >= request.deadline_ns:
         conclude(engine, request, BUSY)

@@ -7,6 +7,11 @@ cdef enum:
     RECEIVE_BYTES = 1 << 16
     LONE_WAIT_MS = 10  # After this a lone caller leaves its reply to the engine's thread.
 
+cdef enum:
+    SEND = 1
+    RECEIVE = 2  # What is there already.
+    AWAIT_REPLY = 4
+
 
 cdef inline bint is_usable(Engine* engine, Link* link) noexcept nogil:
     return (link.fd >= 0 and not link.doomed and not link.borrowed
@@ -32,23 +37,23 @@ cdef void fill_output(Engine* engine, Link* link) noexcept nogil:
         put(&link.output, link.outbox.data, link.outbox.size)
         link.outbox.size = 0
         watch_for_silence(engine, link)
-    elif has_round(link):
+    elif has_round(engine, link):
         write_round(engine, link)
         if link.expectations.size:
             watch_for_silence(engine, link)
 
 
-cdef void exchange(Engine* engine, Link* link, bint sends, bint receives) noexcept nogil:
-    """Send what is in `output`, or receive, or send and then wait briefly for the reply."""
+cdef void exchange(Engine* engine, Link* link, int steps) noexcept nogil:
     cdef ssize_t sent = 0, received = 0
     cdef pollfd readable = pollfd(link.fd, POLLIN, 0)
     link.borrowed = True
     engine_unlock(engine)
-    if sends:
+    if steps & SEND:
         sent = transport_send(link, link.output.data, link.output.size)
         buffer_consume(&link.output, max(0, sent))
-        receives = receives and link.output.size == 0 and poll(&readable, 1, LONE_WAIT_MS) > 0
-    if receives:
+    if steps & RECEIVE or (
+        steps & AWAIT_REPLY and link.output.size == 0 and poll(&readable, 1, LONE_WAIT_MS) > 0
+    ):
         received = transport_receive(
             link, buffer_reserve(&link.input, RECEIVE_BYTES), RECEIVE_BYTES
         )
@@ -61,20 +66,45 @@ cdef void exchange(Engine* engine, Link* link, bint sends, bint receives) noexce
         doom(engine, link, "the server sent a malformed or oversized reply")
 
 
+cdef inline void leave_rest_to_engine(Engine* engine, Link* link) noexcept nogil:
+    if link.expectations.size or link.doomed or list_first(&link.queue) != NULL:
+        engine.nudged = True
+
+
 cdef void serve_alone(Engine* engine) noexcept nogil:
     """Let a caller that has just given work to an idle link do its own round trip."""
     cdef Link* link = engine.fresh_link
-    # Threads being woken are about to submit, and had better share a round. That flag is read
-    # without its mutex: it is only a hint.
     if (link == NULL or link.role != COMMANDING or link.tls != NULL or link.expectations.size
-            or not is_usable(engine, link) or thread_mailbox.signalled):
+            or not is_usable(engine, link)):
         return
     engine.fresh_link = NULL
     fill_output(engine, link)
-    if link.output.size:
-        exchange(engine, link, True, True)
-    if link.expectations.size or link.doomed or list_first(&link.queue) != NULL:
-        engine.nudged = True
+    cdef Request* request = <Request*>list_first(&link.in_flight)
+    if request != NULL and request.predecessor == NULL:
+        exchange(engine, link, SEND | AWAIT_REPLY)
+    elif request != NULL:
+        # A hand-over's reply is read by the successor, which wakes while the server works.
+        # The request is still there afterwards: nobody else can take it out of flight.
+        exchange(engine, link, SEND)
+        if request.bell != NULL and bell_send_on_errand(request.bell, link):
+            engine.owes_wake = True
+            return
+        await_reply(engine, link)
+    leave_rest_to_engine(engine, link)
+
+
+cdef void await_reply(Engine* engine, Link* link) noexcept nogil:
+    if is_usable(engine, link) and link.tls == NULL and link.expectations.size:
+        exchange(engine, link, AWAIT_REPLY)
+
+
+cdef void run_errand(Link* link) noexcept nogil:
+    """Unlike the others, called without the mutex."""
+    cdef Engine* engine = link.node.engine
+    engine_lock(engine)
+    await_reply(engine, link)
+    leave_rest_to_engine(engine, link)
+    engine_unlock(engine)
 
 
 cdef void link_attach(Engine* engine, Link* link, int fd, void* tls) noexcept nogil:

@@ -41,9 +41,9 @@ cdef void serve_link(Engine* engine, Link* link, Watched* watched) noexcept nogi
     if is_usable(engine, link):
         fill_output(engine, link)
         if link.output.size:
-            exchange(engine, link, True, False)
+            exchange(engine, link, SEND)
     if is_usable(engine, link):
-        engine.nudged |= has_round(link)
+        engine.nudged |= has_round(engine, link)
         # An idle command link is watched only for a hang-up: a lone caller's reply must not
         # wake this thread.
         watch(watched, link.fd, POLLRDHUP | (POLLOUT if link.output.size else 0)
@@ -60,7 +60,7 @@ cdef int sleep_time_ms(Engine* engine) noexcept nogil:
         engine.alarm_ms = wheel_next_ms(&engine.wheel)
     if engine.nudged or engine.fresh_link != NULL or engine.wheel.sweeping != NULL:
         return 0
-    if engine.phase == DRAINING:
+    if engine.phase == DRAINING or engine.now_ns < engine.ticking_until_ns:
         return 1
     # poll does not count suspend, after which holders must soon be told.
     return -1 if engine.alarm_ms == NEVER else min(1000, max(0, engine.alarm_ms - now_ms))
@@ -69,6 +69,8 @@ cdef int sleep_time_ms(Engine* engine) noexcept nogil:
 cdef void run_once(Engine* engine, Watched* watched) noexcept nogil:
     cdef int index = 0, role
     fire_timers(engine, MAX_TIMERS_AT_ONCE)
+    if engine.now_ns >= engine.gather_until_ns:
+        end_gathering(engine)
     engine.nudged = False
     engine.fresh_link = NULL
     watched.fds.size = watched.links.size = 0
@@ -94,7 +96,7 @@ cdef void run_once(Engine* engine, Watched* watched) noexcept nogil:
     for index in range(1, count):
         link = (<Link**>watched.links.data)[index]
         if fds[index].revents & ~POLLOUT and is_usable(engine, link):
-            exchange(engine, link, False, True)
+            exchange(engine, link, RECEIVE)
 
 
 cdef bint has_work_to_finish(Engine* engine) noexcept nogil:

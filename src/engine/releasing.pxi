@@ -1,11 +1,13 @@
 # Releasing, handing over to the next local waiter, and taking turns with other clients.
 #
-# A client that keeps winning a contended lock has a turn of TURN_NS. Then it really releases, and
-# its waiters stand back for long enough that a waiter elsewhere, visible or not, can get in.
+# A client that keeps winning a contended lock has a turn. Then it really releases, and its waiters
+# stand back for long enough that a waiter elsewhere, visible or not, can get in. They do so again
+# at one release per further rival, or the clients that the server tells first would always win.
 
 from libc.stdint cimport int64_t
 
 cdef int64_t TURN_NS = 8 * MS
+cdef int64_t UNRIVALLED_TURN_NS = 40 * MS
 cdef int64_t YIELD_NS = MS  # Besides two round trips, and up to a tick of the wheel.
 cdef int64_t TURN_MEMORY_NS = 100 * MS
 
@@ -20,12 +22,20 @@ cdef void give_back(Engine* engine, Grant* grant, int64_t lease_ms) noexcept nog
 cdef bint turn_is_over(Engine* engine, Name* name) noexcept nogil:
     if name.turn_started_ns == 0:
         name.turn_started_ns = engine.now_ns
-    return engine.now_ns - name.turn_started_ns > TURN_NS
+    return engine.now_ns - name.turn_started_ns > (TURN_NS if name.rivals else UNRIVALLED_TURN_NS)
 
 
-cdef void stand_back(Engine* engine, Request* release) noexcept nogil:
-    cdef int64_t round_trip_ns = min(TURN_MEMORY_NS, link_for(engine, release).round_trip_ns)
-    release.grant.name.yield_until_ns = engine.now_ns + 2 * round_trip_ns + YIELD_NS
+cdef void stand_back(Engine* engine, Request* request) noexcept nogil:
+    cdef int64_t round_trip_ns = min(TURN_MEMORY_NS, link_for(engine, request).round_trip_ns)
+    request.grant.name.yield_until_ns = engine.now_ns + 2 * round_trip_ns + YIELD_NS
+
+
+cdef void hear_release(Engine* engine, Request* waiter) noexcept nogil:
+    cdef Name* name = waiter.grant.name
+    if name.courtesies and engine.now_ns >= name.yield_until_ns:
+        name.courtesies -= 1
+        stand_back(engine, waiter)
+    attempt(engine, waiter)
 
 
 cdef void start_release(Engine* engine, Request* request) noexcept nogil:
@@ -92,9 +102,12 @@ cdef void settle_release(Engine* engine, Request* request) noexcept nogil:
     cdef Name* name = grant.name
     cdef Request* reminder
     cdef bint others_wait = request.value > 1 and queues_locally(grant.kind)
+    name.rivals = max(name.rivals, <int>others_wait)
     if others_wait or contender_for(name) != NULL:
         if turn_is_over(engine, name):
             name.turn_started_ns = 0
+            name.rivals = min(255, max(0, request.value - 1))
+            name.courtesies = max(0, name.rivals - 2)  # Less ourselves, and this release.
             stand_back(engine, request)
         poke_contender(engine, name)
     if others_wait and engine.phase == RUNNING:

@@ -83,6 +83,8 @@ cdef void enqueue(Engine* engine, Request* request) noexcept nogil:
     unhook(&request.in_link)
     list_append(&link.queue, &request.in_link, request)
     set_timer(engine, &request.timer, request.give_up_ns)
+    if link.role == COMMANDING and gathers(engine):
+        return
     if engine.fresh_link != NULL and engine.fresh_link != link:
         engine.nudged = True
     engine.fresh_link = link

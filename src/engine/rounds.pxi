@@ -9,10 +9,12 @@ from libc.stdint cimport int64_t, uint64_t
 cdef enum:
     MAX_CALL_OPERATIONS = 256  # Under a millisecond of the server, and under 3,999 arguments.
     MAX_ROUND_OPERATIONS = 512
+    GATHERED_OPERATIONS = 64
     MAX_IN_FLIGHT = 4096
     MAX_UNSENT_BYTES = 1 << 18
 
 cdef int64_t SURVEY_INTERVAL_NS = SECOND
+cdef int64_t LONGEST_GATHERING_NS = MS
 
 
 cdef inline bint needs_replicas(Request* request) noexcept nogil:
@@ -67,7 +69,31 @@ cdef void write_calls(Engine* engine, Link* link, Hook* group, bint acknowledged
         link.in_flight_count += count
 
 
-cdef inline bint has_round(Link* link) noexcept nogil:
+cdef bint gathers(Engine* engine) noexcept nogil:
+    """Whether the command that was just queued can wait for those of callers already awake.
+
+    They come microseconds apart, and a round costs the server as much as several operations.
+    The last of them ends the wait. The time limit matters only if one keeps the GIL.
+    """
+    if not engine.gathering or engine.gathered >= GATHERED_OPERATIONS:
+        end_gathering(engine)
+        return False
+    if engine.gathered == 0:
+        engine.gather_until_ns = engine.now_ns + LONGEST_GATHERING_NS
+        engine.nudged |= engine.ticking_until_ns < engine.now_ns
+        engine.ticking_until_ns = engine.now_ns + 10 * LONGEST_GATHERING_NS
+    engine.gathered += 1
+    return True
+
+
+cdef inline void end_gathering(Engine* engine) noexcept nogil:
+    engine.nudged |= engine.gathered > 0
+    engine.gathered = 0
+
+
+cdef inline bint has_round(Engine* engine, Link* link) noexcept nogil:
+    if engine.gathered and link.role == COMMANDING:
+        return False
     # A WAIT blocks its connection, so what comes meanwhile gathers into the next round.
     return (list_first(&link.queue) != NULL and not link.awaiting_replicas
             and link.in_flight_count < MAX_IN_FLIGHT and link.output.size < MAX_UNSENT_BYTES)

@@ -26,6 +26,7 @@ cdef Node* node_at(Engine* engine, const char* address, size_t size) noexcept no
         return NULL
     node = <Node*>allocate(sizeof(Node))
     node.address = <char*>memcpy(allocate(size + 1), address, size)
+    node.engine = engine
     node.index = engine.node_count
     node.replicas_required = engine.default_replicas
     for index in range(ROLE_COUNT):

@@ -65,7 +65,9 @@ cdef struct Name:
     int64_t yield_until_ns  # Local waiters stand back until then.
     uint32_t references  # Grants. 0 until it is in Engine.names.
     uint16_t slot
-    bint has_brace
+    uint8_t has_brace
+    uint8_t rivals  # Other clients that wanted it at the end of our last turn.
+    uint8_t courtesies  # How many more of their releases we leave to the others.
 
 # One outermost hold, from its first attempt on: one field in the lock's hash.
 cdef struct Grant:
@@ -165,6 +167,7 @@ cdef struct Link:
 
 cdef struct Node:
     Link links[ROLE_COUNT]
+    Engine* engine
     char* address  # "host:port" in a Cluster. Node 0 has "": wherever the client was pointed.
     int index
     int replicas_required
@@ -188,7 +191,7 @@ cdef struct Engine:
     Semaphore events_posted
 
     pthread_mutex_t mutex
-    int64_t now_ns  # Read afresh whenever the mutex is taken.
+    int64_t now_ns  # Read afresh by engine_lock. The bare mutex is for work that needs no time.
     Phase phase
     int64_t drain_until_ns
     bint exiting  # The interpreter is going: the GIL, and so TLS, is out of bounds.
@@ -198,6 +201,10 @@ cdef struct Engine:
     bint nudged  # The thread has something new to look at.
     int64_t alarm_ms  # The thread looks at the wheel no later than this.
     Link* fresh_link  # Was given work in this critical section.
+    bint gathering  # The caller now submitting knows that more callers are about to.
+    int gathered  # Commands held back for them.
+    int64_t gather_until_ns
+    int64_t ticking_until_ns  # The thread wakes every millisecond, to enforce that limit.
     bint owes_wake  # Must call wake_threads after unlocking.
 
     Hook requests
@@ -242,7 +249,7 @@ cdef inline void engine_unlock(Engine* engine) noexcept nogil:
         wakeup_set(engine.wakeup)
         atomic_add(&engine.wakers, -1)
     if wake_callers:
-        wake_threads(False)
+        wake_threads(1)
 
 
 cdef inline void set_timer(Engine* engine, Timer* timer, int64_t due_ns) noexcept nogil:

@@ -124,7 +124,7 @@ cdef void stir(Engine* engine, Subscription* subscription) noexcept nogil:
     subscription.stirred_at = engine.stirs
     while hook.item != NULL:
         if (<Request*>hook.item).place == ASLEEP:
-            attempt(engine, <Request*>hook.item)
+            hear_release(engine, <Request*>hook.item)
         hook = hook.next
 
 

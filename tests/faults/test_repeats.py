@@ -1,10 +1,12 @@
 """Every request can be sent twice, or arrive late."""
 
 import asyncio
+from hashlib import sha1
 
 import pytest
 
 import fastlock.asyncio
+from fastlock._scripts import HAND_OVER
 from tests.faults.tools import (
     KINDS,
     PATIENCE_S,
@@ -34,7 +36,7 @@ def hand_over(client, lock, arm):
     fault = None
     while fault is None or not fault.seen.is_set():  # A release does not always hand over.
         if fault is None and figure(client, "hand_overs"):
-            fault = arm(b"hand_over")
+            fault = arm(sha1(HAND_OVER).hexdigest())
         waiter = start_waiter(client, lock)
         hold.unlock()
         hold = waiter.result(PATIENCE_S)
