@@ -142,6 +142,8 @@ cdef class Acquire(Call):
         hold.grant, self.won = self.won, NULL
         hold.renew_until_ns = self.renew_until_ns
         hold.reentrant = self.target.reentrant
+        if is_fenced(hold.grant.kind):
+            hold.get_extras().token = self.answer if self.outer is None else self.outer.extras.token
         if self.target.stripe is not None:
             hold.get_extras().stripe = self.target.stripe
         hold.link_level(self.outer is not None)

@@ -1,7 +1,7 @@
 # One acquisition. Re-entries are further holds, "levels", on the same grant.
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t
 
 from asyncio import CancelledError, current_task
 from contextlib import suppress
@@ -16,12 +16,13 @@ cdef class Extras:
     cdef object on_lost
     cdef object loop
     cdef object stripe
+    cdef int64_t token
     cdef int64_t min_hold_ns
     cdef Group group  # In place of a grant.
     cdef object whole_ref  # The composite hold of which this is a member.
     cdef object task  # Runs the open `async with` body.
     cdef int earlier_cancellations
-    cdef bint cancelled_task
+    cdef bint spares_body, cancelled_task
 
 
 cdef BaseHold open_hold(Target target, Session session, Terms terms):
@@ -34,8 +35,9 @@ cdef BaseHold open_hold(Target target, Session session, Terms terms):
     hold.session = session
     hold.owner = terms.owner
     hold.key = target.key
-    hold.fixed = terms.lease_ms != 0
-    hold.cancel_on_lost = terms.cancel_on_lost
+    hold.renew_until_ns = 0 if terms.lease_ms else NEVER
+    if terms.awaited and not terms.cancel_on_lost:
+        hold.get_extras().spares_body = True
     if terms.on_lost is not None or terms.min_hold_ns:
         hold.get_extras().on_lost = terms.on_lost
         hold.extras.loop = terms.loop
@@ -63,9 +65,9 @@ cdef class BaseHold:
     cdef void* next_level  # Borrowed: a hold leaves its grant's list before it is freed.
     cdef BaseHold below
     cdef Extras extras
-    cdef int64_t renew_until_ns
-    cdef unsigned long long sequence
-    cdef uint8_t closed, lost, linked, fixed, reentrant, cancel_on_lost
+    cdef int64_t renew_until_ns  # 0 for a fixed lease.
+    cdef uint32_t sequence  # Wraps.
+    cdef uint8_t closed, lost, linked, reentrant
     cdef object __weakref__
 
     def __init__(self, *args, **kwargs):
@@ -161,7 +163,7 @@ cdef class BaseHold:
         if self.lost:
             return
         self.lost = True
-        if self.fixed:
+        if self.renew_until_ns == 0:
             self.session.ledger.weaken(self)
         cdef Extras extras = self.extras
         if extras is None:
@@ -218,9 +220,9 @@ cdef class BaseHold:
     @property
     def token(self):
         """The fencing token, which is higher for every new holder."""
-        if self.grant == NULL or not is_fenced(self.grant.kind):
+        if self.extras is None or not self.extras.token:
             raise FastlockError(f"lock {self.name!r} has no token: get it with fenced=True")
-        return self.grant.token
+        return self.extras.token
 
     @property
     def stripe(self):
@@ -275,15 +277,15 @@ cdef class AsyncHold(BaseHold):
         return run_awaited(Extend(self, lease_ms(lease)))
 
     cdef enter_async(self, object task, bint just_won):
-        if self.cancel_on_lost:
-            self.get_extras().earlier_cancellations = task.cancelling()
+        if not self.get_extras().spares_body:
+            self.extras.earlier_cancellations = task.cancelling()
             self.extras.task = task
         if just_won and not self.lost:
             return
         try:
             self.enter()
         except BaseException:
-            self.get_extras().task = None
+            self.extras.task = None
             raise
 
     cdef Operation exit_async(self, object error):

@@ -4,6 +4,7 @@
 # release it. A hold that is neither here nor reachable is abandoned: see BaseHold.__del__.
 
 cimport cython
+from libc.stdint cimport int32_t, uint32_t
 
 from functools import partial
 from weakref import ref
@@ -14,7 +15,7 @@ from weakref import ref
 cdef class Ledger:
     cdef dict by_owner  # Owner -> key -> the newest hold, with older ones `below` it.
     cdef dict run_out  # (Owner, key) -> sequence -> weak reference to a fixed lease that ended.
-    cdef unsigned long long sequence
+    cdef uint32_t sequence
     cdef Py_ssize_t tidy_at
 
     def __cinit__(self):
@@ -31,7 +32,9 @@ cdef class Ledger:
         if self.run_out:
             for reference in list(self.run_out.get((owner, key), {}).values()):
                 ended = reference()
-                if ended is not None and (hold is None or ended.sequence > hold.sequence):
+                if ended is not None and (
+                    hold is None or <int32_t>(ended.sequence - hold.sequence) > 0
+                ):
                     hold = ended
         return hold
 

@@ -112,6 +112,7 @@ cdef class Terms:
         cdef Terms terms = Terms.__new__(Terms)
         terms.owner = self.owner
         terms.awaited = self.awaited
+        terms.cancel_on_lost = self.cancel_on_lost
         terms.called_ns = clock_ns()
         terms.deadline_ns = min(deadline_ns, self.deadline_ns)
         terms.lease_ms = self.lease_ms

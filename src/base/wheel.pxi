@@ -6,11 +6,12 @@ from libc.stdint cimport int64_t, uint64_t
 cdef enum:
     WHEEL_SLOTS = 16384  # Covers the default renewal interval in one revolution.
 
-cdef struct Timer:
-    Timer* next
-    Timer** place  # The pointer that points here; NULL when the timer is not set.
-    int64_t due_ms
-    int kind  # For the wheel's user.
+cdef extern from "timer.h":
+    ctypedef struct Timer:
+        Timer* next
+        Timer** place
+        int64_t due_ms
+        int kind
 
 cdef struct Wheel:
     int64_t swept_ms  # Every slot up to this time has been moved to `sweeping`.

@@ -20,8 +20,21 @@ cdef inline bint is_held_here(Engine* engine, Request* request) noexcept nogil:
     return queues_locally(request.grant.kind) and holder != NULL and is_valid(engine, holder)
 
 
-cdef inline Request* contender_for(Name* name) noexcept nogil:
-    return <Request*>list_first(&name.waiters)
+cdef void join_waiters(Name* name, Request* request) noexcept nogil:
+    if name.contender == NULL:
+        name.contender = request
+        list_init(&request.in_name)
+        request.in_name.item = request
+    else:
+        list_append(&name.contender.in_name, &request.in_name, request)
+
+
+cdef void leave_waiters(Name* name, Request* request) noexcept nogil:
+    if name.contender == request:
+        name.contender = <Request*>request.in_name.next.item
+        if name.contender == request:
+            name.contender = NULL
+    unhook(&request.in_name)
 
 
 cdef bint refuse_locally(Engine* engine, Name* like, int group, int64_t started_ns) noexcept nogil:
@@ -41,8 +54,8 @@ cdef void start_acquire(Engine* engine, Request* request) noexcept nogil:
         enqueue(engine, request)
     else:
         request.place = PARKED
-        list_append(&name.waiters, &request.in_name, request)
-        if contender_for(name) == request:
+        join_waiters(name, request)
+        if name.contender == request:
             contend(engine, request)
         else:
             park(engine, request)
@@ -64,7 +77,7 @@ cdef void begin_waiting(Engine* engine, Request* request) noexcept nogil:
 
 cdef void park(Engine* engine, Request* request) noexcept nogil:
     """A parked request counts as waiting once it has good reason to think the lock busy."""
-    cdef Request* contender = contender_for(request.grant.name)
+    cdef Request* contender = request.grant.name.contender
     if request.grant.name.holder != NULL or (contender.waiting and contender.place == ASLEEP):
         unpark_doubts(engine, request.grant.name)
     else:
@@ -73,21 +86,19 @@ cdef void park(Engine* engine, Request* request) noexcept nogil:
 
 cdef void unpark_doubts(Engine* engine, Name* name) noexcept nogil:
     """The lock is known to be busy. Those who did not know that are all at the queue's end."""
-    cdef Hook* hook = name.waiters.previous
-    cdef Request* request
-    while hook.item != NULL:
-        request = <Request*>hook.item
-        if request.waiting or request.place != PARKED:
+    cdef Request* request = name.contender
+    while request != NULL:
+        request = <Request*>request.in_name.previous.item
+        if request.waiting or request == name.contender:
             break
         begin_waiting(engine, request)
         set_timer(engine, &request.timer, request.deadline_ns)
-        hook = hook.previous
 
 
 cdef void review_parked(Engine* engine, Request* request) noexcept nogil:
-    cdef char* problem = contender_for(request.grant.name).problem
+    cdef char* problem = request.grant.name.contender.problem
     if request.waiting or engine.now_ns < request.give_up_ns:
-        unhook(&request.in_name)
+        leave_waiters(request.grant.name, request)
         make_last_attempt(engine, request)
     else:
         if problem != NULL:
@@ -105,7 +116,8 @@ cdef void contend(Engine* engine, Request* request) noexcept nogil:
 
 
 cdef void attempt(Engine* engine, Request* request) noexcept nogil:
-    cdef int64_t yield_until_ns = min(request.deadline_ns, request.grant.name.yield_until_ns)
+    cdef Turn* turn = request.grant.name.turn
+    cdef int64_t yield_until_ns = min(request.deadline_ns, turn.yield_until_ns) if turn else 0
     if engine.now_ns < yield_until_ns:
         begin_waiting(engine, request)
         sleep_until(engine, request, yield_until_ns)
@@ -122,7 +134,7 @@ cdef void send_attempt(Engine* engine, Request* request) noexcept nogil:
 
 cdef void poke_contender(Engine* engine, Name* name) noexcept nogil:
     """The lock may have become free."""
-    cdef Request* contender = contender_for(name)
+    cdef Request* contender = name.contender
     if contender == NULL or engine.phase != RUNNING:
         return
     if contender.place == ASLEEP:
@@ -154,7 +166,8 @@ cdef void settle_win(Engine* engine, Request* request) noexcept nogil:
     begin_holding(engine, request)
     if queues_locally(request.grant.kind):
         name.holder = request.grant
-        name.courtesies = 0
+        if name.turn != NULL:
+            name.turn.courtesies = 0
         if ousted != NULL:
             lose(engine, ousted, LOST_GONE)
         unpark_doubts(engine, name)
@@ -164,8 +177,7 @@ cdef void settle_win(Engine* engine, Request* request) noexcept nogil:
 cdef void settle_refusal(Engine* engine, Request* request, int64_t expiry_ms) noexcept nogil:
     cdef Name* name = request.grant.name
     if name.holder == NULL:
-        name.turn_started_ns = 0
-        name.rivals = max(1, name.rivals)
+        note_rival(name).started_ns = 0
     unpark_doubts(engine, name)
     if engine.now_ns >= request.deadline_ns:
         conclude(engine, request, BUSY)
@@ -202,7 +214,7 @@ cdef void end_acquisition(Engine* engine, Request* request) noexcept nogil:
         give_back(engine, grant, 0)
 
     stop_listening(engine, request)
-    cdef bint was_contender = contender_for(grant.name) == request
-    unhook(&request.in_name)
-    if was_contender and engine.phase == RUNNING and contender_for(grant.name) != NULL:
-        contend(engine, contender_for(grant.name))
+    cdef bint was_contender = grant.name.contender == request
+    leave_waiters(grant.name, request)
+    if was_contender and engine.phase == RUNNING and grant.name.contender != NULL:
+        contend(engine, grant.name.contender)

@@ -47,7 +47,6 @@ cdef void begin_holding(Engine* engine, Request* request) noexcept nogil:
     grant.state = HELD
     grant.references += 1  # Dropped by end_holding.
     grant.depth = 1
-    grant.token = request.value
     grant.acquired_ns = engine.now_ns
     grant.valid_until_ns = validity_end_ns(request)
     schedule_check(engine, grant, request.sent_ns)
@@ -117,7 +116,7 @@ cdef void grant_timer_fired(Engine* engine, Grant* grant) noexcept nogil:
         return
     if not is_valid(engine, grant):
         return
-    cdef int64_t due_ns = grant.timer.due_ms * MS
+    cdef int64_t due_ns = <int64_t>grant.timer.due_ms * MS
     set_timer(engine, &grant.timer, grant.valid_until_ns)
     if grant.checking:
         return

@@ -49,15 +49,12 @@ cdef Name* name_new(
     name.entry.hash = hash_bytes(key, size)
     name.slot = slot_of(key, size)
     name.has_brace = memchr(key, c"{", size) != NULL
-    list_init(&name.waiters)
     return name
 
 
 cdef Name* name_copy(Name* original) noexcept nogil:
     cdef size_t size = sizeof(Name) + original.entry.size
-    cdef Name* name = <Name*>memcpy(allocate(size), original, size)
-    list_init(&name.waiters)
-    return name
+    return <Name*>memcpy(allocate(size), original, size)
 
 
 cdef inline Name* name_find(Engine* engine, Name* like) noexcept nogil:
@@ -79,6 +76,7 @@ cdef void name_unref(Engine* engine, Name* name) noexcept nogil:
     name.references -= 1
     if name.references == 0:
         table_remove(&engine.names, &name.entry)
+        deallocate(name.turn)
         deallocate(name)
 
 

@@ -10,6 +10,7 @@ cdef int64_t TURN_NS = 8 * MS
 cdef int64_t UNRIVALLED_TURN_NS = 40 * MS
 cdef int64_t YIELD_NS = MS  # Besides two round trips, and up to a tick of the wheel.
 cdef int64_t TURN_MEMORY_NS = 100 * MS
+cdef int64_t MAX_RIVALS = 255
 
 
 cdef void give_back(Engine* engine, Grant* grant, int64_t lease_ms) noexcept nogil:
@@ -19,21 +20,34 @@ cdef void give_back(Engine* engine, Grant* grant, int64_t lease_ms) noexcept nog
     submit(engine, request_new(engine, RELEASE, grant, engine.now_ns))
 
 
+cdef Turn* turn_of(Name* name) noexcept nogil:
+    if name.turn == NULL:
+        name.turn = <Turn*>allocate(sizeof(Turn))
+    return name.turn
+
+
+cdef Turn* note_rival(Name* name) noexcept nogil:
+    cdef Turn* turn = turn_of(name)
+    turn.rivals = max(1, turn.rivals)
+    return turn
+
+
 cdef bint turn_is_over(Engine* engine, Name* name) noexcept nogil:
-    if name.turn_started_ns == 0:
-        name.turn_started_ns = engine.now_ns
-    return engine.now_ns - name.turn_started_ns > (TURN_NS if name.rivals else UNRIVALLED_TURN_NS)
+    cdef Turn* turn = turn_of(name)
+    if turn.started_ns == 0:
+        turn.started_ns = engine.now_ns
+    return engine.now_ns - turn.started_ns > (TURN_NS if turn.rivals else UNRIVALLED_TURN_NS)
 
 
 cdef void stand_back(Engine* engine, Request* request) noexcept nogil:
     cdef int64_t round_trip_ns = min(TURN_MEMORY_NS, link_for(engine, request).round_trip_ns)
-    request.grant.name.yield_until_ns = engine.now_ns + 2 * round_trip_ns + YIELD_NS
+    request.grant.name.turn.yield_until_ns = engine.now_ns + 2 * round_trip_ns + YIELD_NS
 
 
 cdef void hear_release(Engine* engine, Request* waiter) noexcept nogil:
-    cdef Name* name = waiter.grant.name
-    if name.courtesies and engine.now_ns >= name.yield_until_ns:
-        name.courtesies -= 1
+    cdef Turn* turn = waiter.grant.name.turn
+    if turn != NULL and turn.courtesies and engine.now_ns >= turn.yield_until_ns:
+        turn.courtesies -= 1
         stand_back(engine, waiter)
     attempt(engine, waiter)
 
@@ -42,7 +56,7 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil:
     cdef Grant* grant = request.grant
     cdef Name* name = grant.name
     cdef bint valid = is_valid(engine, grant)
-    cdef Request* successor = contender_for(name)
+    cdef Request* successor = name.contender
 
     if grant.state == LOST:
         # The field may outlast our trust in it, so it is still removed.
@@ -102,12 +116,13 @@ cdef void settle_release(Engine* engine, Request* request) noexcept nogil:
     cdef Name* name = grant.name
     cdef Request* reminder
     cdef bint others_wait = request.value > 1 and queues_locally(grant.kind)
-    name.rivals = max(name.rivals, <int>others_wait)
-    if others_wait or contender_for(name) != NULL:
+    if others_wait:
+        note_rival(name)
+    if others_wait or name.contender != NULL:
         if turn_is_over(engine, name):
-            name.turn_started_ns = 0
-            name.rivals = min(255, max(0, request.value - 1))
-            name.courtesies = max(0, name.rivals - 2)  # Less ourselves, and this release.
+            name.turn.started_ns = 0
+            name.turn.rivals = min(MAX_RIVALS, max(0, request.value - 1))
+            name.turn.courtesies = max(0, name.turn.rivals - 2)  # Less us, and this release.
             stand_back(engine, request)
         poke_contender(engine, name)
     if others_wait and engine.phase == RUNNING:

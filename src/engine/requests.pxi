@@ -82,6 +82,9 @@ cdef void enqueue(Engine* engine, Request* request) noexcept nogil:
     request.place = QUEUED
     unhook(&request.in_link)
     list_append(&link.queue, &request.in_link, request)
+    if engine.exiting and link.tls != NULL:
+        set_problem(link.node, "TLS cannot be used while the interpreter exits")
+        request.give_up_ns = engine.now_ns
     set_timer(engine, &request.timer, request.give_up_ns)
     if link.role == COMMANDING and gathers(engine):
         return

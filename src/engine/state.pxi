@@ -56,25 +56,29 @@ cdef enum Duty:
 cdef enum Phase:
     RUNNING, DRAINING, STOPPED, JOINED
 
-# A key that this client holds, wants or asks about. Its bytes follow the struct.
+# How this client shares a contended name with others: see releasing.pxi.
+cdef struct Turn:
+    int64_t started_ns  # Since when it has kept the lock from them; or 0.
+    int64_t yield_until_ns  # Local waiters stand back until then.
+    int rivals  # Other clients that wanted it at the end of the last turn.
+    int courtesies  # How many more of their releases it leaves to the others.
+
+# A key that this client holds, wants or asks about. Its bytes follow the struct. There is a Name
+# and a Grant for every held lock, so both are kept small.
 cdef struct Name:
     Entry entry
     Grant* holder  # The valid local holder, for kinds that queue in the process.
-    Hook waiters  # Requests in arrival order. The first is the contender.
-    int64_t turn_started_ns  # Since when this client has kept the lock from others; or 0.
-    int64_t yield_until_ns  # Local waiters stand back until then.
+    Request* contender  # The first local waiter. Its `in_name` rings through the rest, in order.
+    Turn* turn  # NULL until the name is contended.
     uint32_t references  # Grants. 0 until it is in Engine.names.
     uint16_t slot
     uint8_t has_brace
-    uint8_t rivals  # Other clients that wanted it at the end of our last turn.
-    uint8_t courtesies  # How many more of their releases we leave to the others.
 
 # One outermost hold, from its first attempt on: one field in the lock's hash.
 cdef struct Grant:
     Timer timer  # The next check, or else the end of validity.
     Name* name
     uint64_t number
-    int64_t token
     int64_t acquired_ns
     int64_t valid_until_ns
     int64_t renew_until_ns  # 0 when only checked.
