@@ -62,9 +62,11 @@ def pause(client: ClientCore, span_ns: int) -> Job[None]:
     return Pause(client, monotonic_ns() + span_ns)
 
 
-def give_back(attempts: Iterable[Attempt]) -> Plan[None]:
+def give_back(attempts: Sequence[Attempt]) -> Plan[None]:
     """Release what they won. A release that fails goes on trying by itself."""
     yield [ReleaseMany([attempt.value for attempt in attempts])]
+    for attempt in attempts:
+        attempt.abandon()  # So that a long wait does not pile them up.
 
 
 def ride_out(error: Unavailable, client: ClientCore, terms: Terms, waiting: bool) -> Plan[None]:

@@ -33,6 +33,7 @@ class Requirement:
 
     stands: bool = False
     had_replicas: bool = False
+    lifted: bool = False  # Then a replica that is listed but silent does not raise it again.
     alone_since_ns: int | None = None
 
     def note_replica(self) -> None:
@@ -71,7 +72,7 @@ class ReplicaGuard:
         online = [line for line in listed if ",state=online" in line]
         silent = sum(int(lag) > MAX_LAG_S for lag in re.findall(r",lag=(\d+)", " ".join(online)))
         attached = len(listed) - silent
-        if online:
+        if len(online) > silent or (online and not (requirement.stands or requirement.lifted)):
             requirement.note_replica()
         if len(online) > silent:
             required = True
@@ -86,7 +87,7 @@ class ReplicaGuard:
             required = requirement.stands
         if required:
             self._session.require_replicas(node, 1)
-            requirement.stands = True
+            self._requirements[node].stands = True
         else:
             self._lift(node)
 
@@ -134,5 +135,5 @@ class ReplicaGuard:
         return since_ns is not None and monotonic_ns() - since_ns >= self._patience_ns
 
     def _lift(self, node: int) -> None:
-        self.forget(node)
+        self._requirements[node] = Requirement(lifted=True)
         self._session.require_replicas(node, 0)

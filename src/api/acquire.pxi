@@ -63,7 +63,11 @@ cdef class Acquire(Call):
             self.check_same_kind()
         elif target.kind == READ:
             writer = self.own_valid_hold((target.name, "write"))
-            writer_number = 0 if writer is None else (<BaseHold>writer).grant.number
+            if writer is not None:
+                engine_lock(engine)
+                (<BaseHold>writer).grant.also_read = True
+                writer_number = (<BaseHold>writer).grant.number
+                engine_unlock(engine)
         elif is_write(target.kind):
             if self.own_valid_hold((target.name, "read")) is not None:
                 raise FastlockError(

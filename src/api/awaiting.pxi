@@ -18,12 +18,20 @@ cdef object posts = WeakValueDictionary()  # By id(loop). The loop's reader keep
 cdef object latest_post_ref = None
 
 
+cdef inline Post resuming_post():
+    """The post that resumed the running task, if one did. Asking asyncio costs a system call."""
+    if resumed_sleeper != NULL and (<TaskSleeper>resumed_sleeper).resumed_in == running_context():
+        return (<TaskSleeper>resumed_sleeper).post
+    return None
+
+
 cdef Post post_of_running_loop():
     global latest_post_ref
-    if thread_post != NULL:
-        return <Post>thread_post
+    cdef Post post = resuming_post()
+    if post is not None:
+        return post
     loop = get_running_loop()
-    cdef Post post = None if latest_post_ref is None else latest_post_ref()
+    post = None if latest_post_ref is None else latest_post_ref()
     if post is not None and post.serves(loop):
         return post
     post = posts.get(id(loop))
@@ -43,6 +51,7 @@ cdef class TaskSleeper(LoopSleeper):
     cdef public bint _asyncio_future_blocking
     cdef object wake_task
     cdef object context
+    cdef PyObject* resumed_in
     cdef object cancellation
 
     @cython.binding(False)
@@ -76,10 +85,15 @@ cdef class TaskSleeper(LoopSleeper):
         return True
 
     cdef resume(self):
+        global resumed_sleeper
         wake_task, context = self.wake_task, self.context
         self.wake_task = self.context = None
         if wake_task is not None:
-            context.run(wake_task, self)
+            resumed_sleeper, self.resumed_in = <void*>self, <PyObject*>context
+            try:
+                context.run(wake_task, self)
+            finally:
+                resumed_sleeper = NULL
 
 
 cdef enum Progress:

@@ -49,6 +49,7 @@ cdef class Group:
     cdef list members
     cdef list joining  # Acquire jobs that had not answered when the quorum was reached.
     cdef int quorum
+    cdef bint released
     cdef object hold_ref
 
     cdef admit(self, BaseHold member):
@@ -61,6 +62,9 @@ cdef class Group:
         for job in joining:
             if not job.poll(job.sleeper):
                 job.keep_running()
+            if self.released:  # By another thread, while a poll let go of the GIL.
+                job.abandon()
+            elif not job.finished:
                 self.joining.append(job)
             elif job.value is not None:
                 self.admit(job.value)
@@ -73,6 +77,7 @@ cdef class Group:
 
     cdef Quorum release(self, Sleeper sleeper):
         cdef Job job
+        self.released = True
         for job in self.joining:
             job.abandon()
         self.joining = []

@@ -95,6 +95,9 @@ cdef class BaseHold:
             self.extras = Extras.__new__(Extras)
         return self.extras
 
+    cdef inline bint is_member(self) noexcept:
+        return self.extras is not None and self.extras.whole_ref is not None
+
     cdef link_level(self, bint reenters):
         self.next_level = self.grant.levels
         self.grant.levels = <void*>self

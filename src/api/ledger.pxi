@@ -27,12 +27,15 @@ cdef class Ledger:
         return None if holds is None else <BaseHold>(<dict>holds).get(key)
 
     cdef BaseHold latest(self, Owner owner, object key):
+        """What `unlock()` means. A composite lock's members are not the caller's to release."""
         cdef BaseHold hold = self.top(owner, key)
         cdef BaseHold ended
+        while hold is not None and hold.is_member():
+            hold = hold.below
         if self.run_out:
             for reference in list(self.run_out.get((owner, key), {}).values()):
                 ended = reference()
-                if ended is not None and (
+                if ended is not None and not ended.is_member() and (
                     hold is None or <int32_t>(ended.sequence - hold.sequence) > 0
                 ):
                     hold = ended

@@ -61,9 +61,11 @@ cdef class BaseLock:
     cdef BaseHold close_block(self):
         """A `with` statement enters and exits in one frame, whichever threads run it.
 
-        Other callers, such as ExitStack, get their owner's innermost block, or else the oldest.
+        Compiled callers share a frame, so the owner counts too. Callers such as ExitStack get
+        their owner's innermost block, or else the oldest.
         """
-        cdef Py_ssize_t index, chosen = -1, owned = -1, oldest = 0
+        cdef Py_ssize_t index, chosen = 0
+        cdef int likeness, best = 0
         cdef BaseHold hold = self.only_hold
         if hold is not None:
             self.only_hold = None
@@ -75,15 +77,11 @@ cdef class BaseLock:
         for index in range(len(self.blocks) - 1, -1, -1):
             block = <list>self.blocks[index]
             hold = <BaseHold>block[0]
-            if block[1] is frame and frame is not None:
-                chosen = index
+            likeness = 4 * (block[1] is frame and frame is not None) + 2 * (hold.owner is owner)
+            if likeness > best or (best <= 1 and not hold.session.is_inherited()):
+                chosen, best = index, max(1, likeness)
+            if best == 6:
                 break
-            if owned < 0 and hold.owner is owner:
-                owned = index
-            if not hold.session.is_inherited():
-                oldest = index
-        if chosen < 0:
-            chosen = oldest if owned < 0 else owned
         return (<list>self.blocks.pop(chosen))[0]
 
 
@@ -145,6 +143,8 @@ cdef class Acquisition(Operation):
 
     @cython.binding(False)
     def __aexit__(self, kind, error, traceback):
+        if self.entered is None:
+            raise NotOwner("this call was not entered with `async with`")
         return self.entered.exit_async(error)
 
 

@@ -57,7 +57,8 @@ cdef inline dict thread_storage():
 
 
 cdef object current_runner():
-    loop = _get_running_loop() if thread_post == NULL else (<Post>thread_post).loop
+    cdef Post post = resuming_post()
+    loop = _get_running_loop() if post is None else post.loop
     if loop is not None:
         task = current_task(loop)
         if task is not None:

@@ -67,7 +67,6 @@ cdef class Post:
         return self.loop is loop and self.generation == fork_generation
 
     def deliver(self):
-        global thread_post
         cdef Bell* bell
         cdef LoopSleeper sleeper
         if self.generation != fork_generation:  # The descriptor's signals are the parent's.
@@ -80,8 +79,6 @@ cdef class Post:
             list_move(&self.mailbox.called, &self.delivering)
             self.mailbox.signalled = False
             pthread_mutex_unlock(&bell_mutex)
-        if self.stop_watching is None:
-            thread_post = <void*>self
         try:
             while self.generation == fork_generation and list_first(&self.delivering) != NULL:
                 bell = <Bell*>list_first(&self.delivering)
@@ -92,5 +89,4 @@ cdef class Post:
             wakeup_set(self.mailbox.fds)
             raise
         finally:
-            thread_post = NULL
             send_gathered()

@@ -42,10 +42,10 @@ cdef void after_fork_in_parent() noexcept nogil:
 
 
 cdef void after_fork_in_child() noexcept nogil:
-    global fork_generation, private_fd_count, thread_post
+    global fork_generation, private_fd_count, resumed_sleeper
     cdef int index
     fork_generation += 1
-    thread_post = NULL
+    resumed_sleeper = NULL
     for index in range(private_fd_count):
         close(private_fds[index])  # Never shutdown(): that would reach the parent's socket.
     private_fd_count = 0

@@ -92,7 +92,7 @@ static inline PyObject *running_context(void) {
 }
 
 static __thread int thread_duty; /* A Duty: see state.pxi. */
-static __thread void *thread_post; /* The asyncio Post that this thread is delivering. */
+static __thread void *resumed_sleeper; /* The TaskSleeper whose task this thread is running. */
 
 static inline int64_t atomic_read(int64_t *number) {
     return __atomic_load_n(number, __ATOMIC_RELAXED);

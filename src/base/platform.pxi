@@ -19,7 +19,7 @@ cdef extern from "platform.h" nogil:
         POLLIN, POLLOUT, POLLRDHUP, MSG_NOSIGNAL, SHUT_RDWR
 
     int thread_duty
-    void* thread_post
+    void* resumed_sleeper
     int64_t clock_ns()
     int wakeup_open(int* fds)
     void wakeup_set(int* fds)

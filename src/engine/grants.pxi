@@ -92,6 +92,8 @@ cdef void lose(Engine* engine, Grant* grant, Tally cause) noexcept nogil:
     grant.references += 1
     end_holding(engine, grant, LOST)
     report_loss(engine, grant, cause)
+    if grant.also_read:  # The read hold keeps the hash, and so this field, from expiring.
+        give_back(engine, grant, 0)
     if kept_others_out:
         poke_contender(engine, grant.name)
     grant_unref(engine, grant)

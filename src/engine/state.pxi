@@ -90,6 +90,7 @@ cdef struct Grant:
     uint8_t kind
     uint8_t group
     uint8_t adopted  # A caller has been handed it.
+    uint8_t also_read  # A write lock whose owner has taken the read lock under it.
     uint8_t checking  # A renewal is under way.
 
 cdef struct Request:

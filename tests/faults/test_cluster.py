@@ -241,7 +241,8 @@ class TestWithReplicas:
                 refused.try_lock()
             wait_until(lambda: not ask(master, "EXISTS", name))
 
-        ask(master, "ACL", "SETUSER", "default", "+@all")
+        # Not SYNC: a replica that has just fallen back to it would never acknowledge.
+        ask(master, "ACL", "SETUSER", "default", "+psync")
         cluster.wait_healthy()
         eventually_lock(lock).unlock()
         with frozen(replica):

@@ -135,3 +135,12 @@ def test_a_replica_or_a_demoted_master_grants_nothing(pair, connect):
     pair.promote_replica()
     ask(pair.master, "REPLICAOF", "127.0.0.1", pair.replica.port)
     assert_refused(lock)
+
+
+def test_the_requirement_for_a_silent_replica_runs_out(pair, connect):
+    lock = connect(pair.url, watchdog_lease=1, timeout=1).get_lock("job")
+    eventually_lock(lock).unlock()
+    pair.cut_link()
+    assert_refused(lock)
+    eventually_lock(lock).unlock()
+    assert "state=online" in ask(pair.master, "INFO", "replication")

@@ -212,3 +212,14 @@ def test_a_cancelled_task_gives_its_members_back(server, rival, admin):
 
     with rival.get_lock("c"):
         asyncio.run(main())
+
+
+def test_unlocking_a_members_name_leaves_the_multi_lock_alone(client, admin):
+    single, both = client.get_lock("a"), client.get_multi_lock("a", "b")
+    single.lock()
+    with both as hold:
+        single.unlock()
+        with pytest.raises(fastlock.NotOwner):
+            single.unlock()
+        assert hold.held
+    assert not admin.keys()

@@ -219,3 +219,9 @@ def test_writers_never_overlap_each_other_or_a_reader(ours, theirs):
     sides = [(pair, role) for pair in (ours, theirs) for role in ("read", "read", "write")]
     for worker in [in_thread(work, getattr(pair, role), role) for pair, role in sides]:
         worker.result(PATIENCE_S)
+
+
+def test_a_write_lease_ends_though_its_owner_goes_on_reading(ours, rival):
+    ours.write.lock(lease=0.5)
+    with ours.read:
+        assert rival.get_read_write_lock("doc").read.try_lock(wait=PATIENCE_S)

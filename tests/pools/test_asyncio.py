@@ -274,3 +274,13 @@ def test_a_win_that_a_closed_loop_never_collects_is_not_renewed(client, rival, a
     del task
     gc.collect()
     assert figure(client, "renewals") == 0
+
+
+def test_an_exit_without_an_entry_is_refused(run, client):
+    async def main():
+        acquisition = client.get_lock("name").lock()
+        async with await acquisition:
+            with pytest.raises(NotOwner):
+                acquisition.__aexit__(None, None, None)
+
+    run(main())
