@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.observing import run_program
+from tests.support.acl import LEAST_ACL
+from tests.support.programs import run_program
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,3 +31,7 @@ def test_the_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors_in(target), f"{path}#{anchor}"
+
+
+def test_the_documented_acl_is_the_tested_one():
+    assert LEAST_ACL in " ".join((ROOT / "docs/deployment.md").read_text().split())

@@ -8,14 +8,11 @@ import fastlock
 from tests.faults.tools import (
     KINDS,
     PATIENCE_S,
-    await_renewals,
     calls_of,
     channel_of,
     eventually_lock,
     exercise,
-    figure,
     frozen,
-    in_thread,
     listeners,
     locks_blocking,
     locks_in_asyncio,
@@ -24,6 +21,8 @@ from tests.faults.tools import (
 )
 from tests.support.acl import least_acl_for
 from tests.support.cluster import Cluster, slot_of
+from tests.support.observing import figure, wait_for_renewals
+from tests.support.programs import in_thread
 from tests.support.replication import ask
 from tests.support.waiting import wait_until
 
@@ -160,7 +159,7 @@ def test_locks_are_renewed_refused_and_granted_while_a_slot_is_half_moved(cluste
     holds = client.try_lock_many(names)
     migration = cluster.begin_migration(slot_of("half"), another_master(cluster, "half"))
     migration.move_keys(names[1])
-    await_renewals(client, 4)
+    wait_for_renewals(client, 4)
     *refused, granted = rival.try_lock_many([*names, "{half}:new"])
     assert refused == [None, None]
     assert ask(migration.target, "CLUSTER", "COUNTKEYSINSLOT", migration.slot) == 2

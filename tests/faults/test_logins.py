@@ -9,7 +9,8 @@ import redis.asyncio
 
 import fastlock
 from fastlock.testing import RedisServer
-from tests.faults.tools import await_renewals, locks_blocking, locks_in_asyncio
+from tests.faults.tools import locks_blocking, locks_in_asyncio
+from tests.support.observing import wait_for_renewals
 from tests.support.replication import ask
 from tests.support.waiting import wait_until
 
@@ -121,7 +122,7 @@ def test_a_credential_provider_is_asked_at_each_connection(flavour, server, conn
         vault.password = "second"
         ask(server, "ACL", "SETUSER", "app", "resetpass", ">second")
         assert ask(server, "CLIENT", "KILL", "USER", "app") == 2
-        await_renewals(client, 1)
+        wait_for_renewals(client, 1)
     wait_until(lambda: "user=app" in ask(server, "CLIENT", "LIST"))
 
 

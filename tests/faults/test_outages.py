@@ -15,18 +15,16 @@ from fastlock.testing import RedisServer
 from tests.faults.tools import (
     KINDS,
     PATIENCE_S,
-    await_renewals,
     calls_of,
     channel_of,
     eventually_lock,
-    figure,
     frozen,
-    in_thread,
     listeners,
     major_version,
-    program,
     start_waiter,
 )
+from tests.support.observing import figure, wait_for_renewals
+from tests.support.programs import in_thread, program
 from tests.support.replication import ask
 from tests.support.waiting import wait_until
 
@@ -140,7 +138,7 @@ def test_an_outage_shorter_than_half_the_lease_loses_nothing(how, proxy, connect
     time.sleep(1.8)
     proxy.resume()
     proxy.accept()
-    await_renewals(client, 50)
+    wait_for_renewals(client, 50)
     client.unlock_many(holds)
     waiter.result(PATIENCE_S).unlock()
 
@@ -188,7 +186,7 @@ def test_holds_survive(blow, server, connect):
     holds = [make(client, kind).lock() for kind, make in KINDS.items()]
     for _ in range(2):
         ask(server, *blow.split())
-        await_renewals(client, len(holds) + 1)
+        wait_for_renewals(client, len(holds) + 1)
     client.unlock_many(holds)
 
 
@@ -199,7 +197,7 @@ def test_a_full_server_refuses_new_locks_and_keeps_old_ones(server, admin, conne
     for kind, make in KINDS.items():
         with pytest.raises(fastlock.Unavailable, match="maxmemory"):
             make(client, f"new:{kind}").try_lock()
-    await_renewals(client, 2 * len(holds))
+    wait_for_renewals(client, 2 * len(holds))
     client.unlock_many(holds)
     assert [key for key in admin.keys("*") if b"token" not in key or b"new" in key] == []
 

@@ -7,15 +7,9 @@ import pytest
 
 import fastlock.asyncio
 from fastlock._scripts import HAND_OVER
-from tests.faults.tools import (
-    KINDS,
-    PATIENCE_S,
-    await_renewals,
-    exercise,
-    figure,
-    in_thread,
-    start_waiter,
-)
+from tests.faults.tools import KINDS, PATIENCE_S, exercise, start_waiter
+from tests.support.observing import figure, wait_for_renewals
+from tests.support.programs import in_thread
 from tests.support.waiting import wait_until
 
 
@@ -94,9 +88,9 @@ def test_a_connection_that_goes_silent_is_replaced_within_the_call(proxy, connec
 def test_a_lost_reply_to_a_renewal_loses_nothing(cut, proxy, connect):
     client = connect(proxy.url, watchdog_lease=2)
     with client.get_lock("job").lock() as hold:
-        await_renewals(client, 1)
+        wait_for_renewals(client, 1)
         proxy.swallow_reply("job", cut=cut).wait()
-        await_renewals(client, 1)
+        wait_for_renewals(client, 1)
         assert hold.held
 
 

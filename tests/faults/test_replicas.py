@@ -6,7 +6,8 @@ import pytest
 
 import fastlock
 from fastlock.testing import RedisServer
-from tests.faults.tools import KINDS, await_renewals, calls_of, eventually_lock
+from tests.faults.tools import KINDS, calls_of, eventually_lock
+from tests.support.observing import wait_for_renewals
 from tests.support.proxy import Proxy
 from tests.support.replication import REPLICATION_OPTIONS, Replicated, ask, replica_acknowledges
 from tests.support.waiting import wait_until
@@ -103,7 +104,7 @@ def test_a_number_of_replicas_is_taken_as_given(pair, connect):
     pair.cut_link()
     client = connect(pair.url, replicas=0, watchdog_lease=1.5)
     with client.get_lock("other"):
-        await_renewals(client, 1)
+        wait_for_renewals(client, 1)
 
 
 def test_a_proxys_passing_error_does_not_turn_acknowledgement_off(pair, connect):

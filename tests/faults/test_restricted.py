@@ -9,8 +9,9 @@ import pytest
 import fastlock
 import fastlock.asyncio
 from fastlock.testing import RedisServer
-from tests.faults.tools import KINDS, await_renewals, exercise, major_version
+from tests.faults.tools import KINDS, exercise, major_version
 from tests.support.acl import LEAST_ACL, least_acl_for
+from tests.support.observing import wait_for_renewals
 from tests.support.proxy import Proxy
 from tests.support.replication import Replicated, ask
 
@@ -33,7 +34,7 @@ def test_the_least_acl_gives_full_function(connect, caplog):
             exercise(kind, client, rival, kind)
         assert client.get_striped_lock("any", 2).try_lock_any(lease=1)
         assert client.exclusive("cron", min_hold=1)(lambda: "ran")() == "ran"
-        await_renewals(client, len(holds))
+        wait_for_renewals(client, len(holds))
         client.unlock_many(holds)
         denied = [entry[entry.index("object") + 1] for entry in ask(pair.master, "ACL", "LOG")]
         assert set(denied) <= {"client|setinfo", "client"}  # redis-py's greeting, which may fail.
@@ -75,7 +76,7 @@ def test_a_proxy_that_answers_crossslot(server, connect):
         holds = client.try_lock_many(map(str, range(50)))
         for kind in KINDS:
             exercise(kind, client, rival, kind)
-        await_renewals(client, 50)
+        wait_for_renewals(client, 50)
         assert all(hold.held for hold in holds)
         client.unlock_many(holds)
         assert rival.get_striped_lock("any", 8).try_lock_any(lease=60)
@@ -112,7 +113,7 @@ def test_one_bad_key_costs_only_its_own_renewal(server, admin, connect):
     first, denied, replaced, last = client.try_lock_many(["ok:1", "denied", "ok:2", "ok:3"])
     admin.set("ok:2", "theirs")
     ask(server, "ACL", "SETUSER", "app", "resetkeys", "~ok:*")
-    await_renewals(client, 8)
+    wait_for_renewals(client, 8)
     assert [hold.held for hold in (first, denied, replaced, last)] == [True, False, False, True]
     assert admin.ttl("ok:2") == -1
 

@@ -7,15 +7,15 @@ import redis.asyncio
 import fastlock
 from tests.faults.tools import (
     PATIENCE_S,
-    await_renewals,
     calls_of,
     eventually_lock,
     frozen,
     locks_blocking,
     locks_in_asyncio,
-    output_of,
     start_waiter,
 )
+from tests.support.observing import wait_for_renewals
+from tests.support.programs import output_of
 from tests.support.replication import ask
 from tests.support.sentinel import SentinelSet
 from tests.support.waiting import wait_until
@@ -109,7 +109,7 @@ def test_a_failover_loses_none_of_a_thousand_and_waiters_carry_on(group, connect
     successor = group.replica()
     group.kill_master()
     group.wait_for_master(successor)
-    await_renewals(client, len(holds))
+    wait_for_renewals(client, len(holds))
     assert ask(successor, "DBSIZE") == len(holds)
     assert not any(waiter.done() for waiter in waiters)
     client.unlock_many(holds)
@@ -177,6 +177,6 @@ def test_a_dead_replica_is_excused_only_by_a_quorum_and_its_return_is_noticed(gr
 def test_holds_outlive_the_host_of_a_replica_and_a_sentinel(group, connect):
     client = connect(group.url, watchdog_lease=15)
     with client.get_lock("job").lock() as hold, frozen(group.replica(), group.sentinels[0]):
-        await_renewals(client, 1)
+        wait_for_renewals(client, 1)
         assert "state=online" in ask(group.servers[0], "INFO", "replication")
         assert hold.held

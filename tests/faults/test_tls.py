@@ -2,14 +2,9 @@ import pytest
 import redis.asyncio
 
 import fastlock
-from tests.faults.tools import (
-    KINDS,
-    await_renewals,
-    exercise,
-    locks_blocking,
-    locks_in_asyncio,
-    output_of,
-)
+from tests.faults.tools import KINDS, exercise, locks_blocking, locks_in_asyncio
+from tests.support.observing import wait_for_renewals
+from tests.support.programs import output_of
 from tests.support.replication import ask
 from tests.support.tls import TlsServer
 
@@ -40,7 +35,7 @@ def test_batches_of_many_records_survive_a_reconnection(server, connect):
     client = connect(server.url, timeout=20)
     holds = client.try_lock_many(f"{number:01000}" for number in range(3000))
     ask(server, "CLIENT", "KILL", "TYPE", "normal")
-    await_renewals(client, len(holds))
+    wait_for_renewals(client, len(holds))
     client.unlock_many(holds)
     assert ask(server, "DBSIZE") == 0
 

@@ -4,14 +4,11 @@ import asyncio
 import contextlib
 import os
 import signal
-import subprocess
-import sys
-import textwrap
-import threading
-from concurrent.futures import Future
 
 import fastlock
 import fastlock.asyncio
+from tests.support.observing import figure
+from tests.support.programs import in_thread
 from tests.support.replication import ask
 from tests.support.waiting import wait_until
 
@@ -28,23 +25,6 @@ KINDS = {
 }
 
 
-def in_thread(function):
-    future = Future()
-
-    def run():
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
-
-
-def figure(client, name):
-    return client.metrics().as_dict()[name]
-
-
 def start_waiter(client, lock):
     """Return the future of a hold, once its caller has found the lock busy."""
     before = figure(client, "lock_wait_queue_size")
@@ -52,11 +32,6 @@ def start_waiter(client, lock):
     wait_until(lambda: future.done() or figure(client, "lock_wait_queue_size") > before)
     assert not future.done(), future.result()
     return future
-
-
-def await_renewals(client, count):
-    goal = figure(client, "renewals") + count
-    wait_until(lambda: figure(client, "renewals") >= goal, PATIENCE_S)
 
 
 def eventually_lock(lock):
@@ -91,25 +66,6 @@ def frozen(*processes):
     finally:
         for process in processes:
             os.kill(process.pid, signal.SIGCONT)
-
-
-@contextlib.contextmanager
-def program(source, *arguments):
-    command = [sys.executable, "-u", "-Xfaulthandler", "-c", textwrap.dedent(source), *arguments]
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(command, text=True, **pipes) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-def output_of(source, *arguments):
-    """The words printed by a program, which must end cleanly."""
-    with program(source, *arguments) as process:
-        output, errors = process.communicate(timeout=2 * PATIENCE_S)
-    assert (process.returncode, errors) == (0, ""), errors
-    return output.split()
 
 
 def locks_blocking(server, name, is_there):

@@ -8,16 +8,9 @@ import time
 import pytest
 
 from fastlock.testing import RedisServer
-from tests.kinds.tools import (
-    PATIENCE_S,
-    await_queue,
-    in_thread,
-    is_free,
-    python_process,
-    queue_of,
-    take_and_release,
-)
+from tests.kinds.tools import PATIENCE_S, await_queue, is_free, queue_of, take_and_release
 from tests.support.cluster import Cluster
+from tests.support.programs import in_thread, program
 from tests.support.redisson import VERSIONS, JavaError, Redisson
 from tests.support.waiting import wait_until
 
@@ -247,7 +240,7 @@ def test_killed_python_waiters_do_not_strand_a_java_waiter(
 ):
     deadlines = f"redisson_lock_timeout:{{{name}}}"
     with python("fair").lock(lease=600):
-        with python_process(FAIR_WAITERS, deployment.url, name):
+        with program(FAIR_WAITERS, deployment.url, name):
             await_queue(admin, name, 5)
             # Makes Redisson 3 sleep until it is told, as it does after its first few seconds.
             admin.zincrby(deadlines, -3500, queue_of(admin, name)[-1])
@@ -323,9 +316,9 @@ def test_a_mixed_unprotected_counter_comes_out_exact(java, python, admin, name, 
 
 
 @pytest.mark.parametrize("threads", [1, 8])
-def test_a_busy_python_process_does_not_starve_java(deployment, java, name, threads):
+def test_a_busy_program_does_not_starve_java(deployment, java, name, threads):
     waits_ms = []
-    with python_process(BUSY_PROCESS, deployment.url, name, threads) as process:
+    with program(BUSY_PROCESS, deployment.url, name, threads) as process:
         assert process.stdout.readline() == "busy\n"
         for _ in range(10):
             asked_us = epoch_us()

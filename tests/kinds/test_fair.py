@@ -4,15 +4,8 @@ import time
 import pytest
 
 import fastlock
-from tests.kinds.tools import (
-    PATIENCE_S,
-    await_queue,
-    fill,
-    in_thread,
-    python_process,
-    queue_of,
-    take_and_release,
-)
+from tests.kinds.tools import PATIENCE_S, await_queue, fill, queue_of, take_and_release
+from tests.support.programs import in_thread, program
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -61,7 +54,7 @@ def test_waiters_of_several_clients_win_in_order_of_arrival(client, rival, admin
 def test_a_waiter_in_another_process_keeps_its_place(server, client, admin):
     lock, order = client.get_fair_lock("job"), []
     hold = lock.lock()
-    with python_process(WAITERS, server.url, 1) as process:
+    with program(WAITERS, server.url, 1) as process:
         await_queue(admin, "job", 1)
         [behind] = line_up(admin, [lock], order)
         hold.unlock()
@@ -87,7 +80,7 @@ def test_live_waiters_keep_their_places_for_longer_than_a_pulse(client, rival, a
 
 def test_fifty_killed_waiters_delay_the_next_by_five_seconds_at_most(server, client, admin):
     lock = client.get_fair_lock("job")
-    with lock, python_process(WAITERS, server.url, 50):
+    with lock, program(WAITERS, server.url, 50):
         await_queue(admin, "job", 50)
     # The engine makes a last attempt as the wait ends, so a slow machine cannot fail this.
     take_and_release(lock, wait=5)

@@ -3,7 +3,8 @@ from itertools import pairwise
 import pytest
 
 import fastlock
-from tests.kinds.tools import PATIENCE_S, fill, in_thread, take_and_release
+from tests.kinds.tools import PATIENCE_S, fill, take_and_release
+from tests.support.programs import in_thread
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 

@@ -6,14 +6,8 @@ import pytest
 
 import fastlock
 from fastlock.testing import RedisServer
-from tests.kinds.tools import (
-    PATIENCE_S,
-    await_queue,
-    in_thread,
-    is_free,
-    python_process,
-    take_and_release,
-)
+from tests.kinds.tools import PATIENCE_S, await_queue, is_free, take_and_release
+from tests.support.programs import in_thread, program
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -45,7 +39,7 @@ def check_random_transfers(url, topology, data):
         data.set(f"balance:{number}", 1000)
     with ExitStack() as stack:
         processes = [
-            stack.enter_context(python_process(TRANSFERS, url, topology, seed)) for seed in range(3)
+            stack.enter_context(program(TRANSFERS, url, topology, seed)) for seed in range(3)
         ]
         assert [process.stdout.readline() for process in processes] == ["ready\n"] * 3
         for process in processes:

@@ -1,8 +1,9 @@
 import pytest
 
 from tests.kinds.test_multi import check_random_transfers
-from tests.kinds.tools import PATIENCE_S, in_thread, is_free, take_and_release
+from tests.kinds.tools import PATIENCE_S, is_free, take_and_release
 from tests.support.cluster import Cluster
+from tests.support.programs import in_thread
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.xdist_group("kinds-cluster")

@@ -4,14 +4,8 @@ import time
 import pytest
 
 import fastlock
-from tests.kinds.tools import (
-    PATIENCE_S,
-    fill,
-    in_thread,
-    is_free,
-    python_process,
-    take_and_release,
-)
+from tests.kinds.tools import PATIENCE_S, fill, is_free, take_and_release
+from tests.support.programs import in_thread, program
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -136,7 +130,7 @@ def test_an_unbroken_stream_of_readers_does_not_starve_a_writer(client, theirs):
 
 def test_a_dead_readers_hold_expires_while_another_renews(server, connect, theirs, admin):
     with connect(server.url, watchdog_lease=2).get_read_write_lock("doc").read as hold:
-        with python_process(READER, server.url) as process:
+        with program(READER, server.url) as process:
             assert process.stdout.readline() == "reading\n"
         renewed_after = time.monotonic() + hold.remaining
         wait_until(lambda: len(timeout_keys(admin)) == 1 and time.monotonic() > renewed_after)

@@ -7,7 +7,8 @@ import pytest
 
 import fastlock
 from fastlock.testing import RedisServer
-from tests.kinds.tools import PATIENCE_S, in_thread, is_free, take_and_release
+from tests.kinds.tools import PATIENCE_S, is_free, take_and_release
+from tests.support.programs import in_thread
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 

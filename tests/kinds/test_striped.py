@@ -5,7 +5,8 @@ from uuid import UUID
 import pytest
 
 import fastlock
-from tests.kinds.tools import PATIENCE_S, in_thread, is_free
+from tests.kinds.tools import PATIENCE_S, is_free
+from tests.support.programs import in_thread
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 

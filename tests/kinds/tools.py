@@ -1,28 +1,9 @@
-"""Other threads and processes, for tests that need somebody to wait or to die."""
+"""What the tests of the kinds share."""
 
-import subprocess
-import sys
-import threading
-from concurrent.futures import Future
-from contextlib import contextmanager
-
+from tests.support.programs import in_thread
 from tests.support.waiting import wait_until
 
 PATIENCE_S = 60
-
-
-def in_thread(function, *args, **kwargs):
-    """Call it on a new thread, and so as a new owner. Returns a Future."""
-    future = Future()
-
-    def call():
-        try:
-            future.set_result(function(*args, **kwargs))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=call, daemon=True).start()
-    return future
 
 
 def take_and_release(lock, then=lambda hold: True, wait=PATIENCE_S):
@@ -39,17 +20,6 @@ def is_free(lock):
         return hold is not None
 
     return in_thread(attempt).result(PATIENCE_S)
-
-
-@contextmanager
-def python_process(source, *arguments):
-    command = [sys.executable, "-c", source, *map(str, arguments)]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def queue_of(admin, name):

@@ -7,7 +7,8 @@ import pytest
 
 import fastlock
 from fastlock import Interrupted, LockTimeout, Unavailable
-from tests.support.observing import figure, finish_program, start_program, wait_for_waiters
+from tests.support.observing import figure, wait_for_waiters
+from tests.support.programs import finish, program
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -114,8 +115,7 @@ def test_unavailable_is_not_busy_but_a_waiter_rides_it_out(pool, server, connect
 
 @pytest.mark.parametrize("moment", ["asleep", "reply in flight", "release in flight"])
 def test_ctrl_c_ends_a_call_and_leaves_nothing(proxy, rival, admin, moment):
-    program = start_program(
-        """
+    source = """
         import sys, fastlock
         lock = fastlock.Client(timeout=60).get_lock("name")
         with fastlock.Client().get_lock("loads the scripts"):
@@ -129,36 +129,35 @@ def test_ctrl_c_ends_a_call_and_leaves_nothing(proxy, rival, admin, moment):
         except KeyboardInterrupt:
             print("interrupted", flush=True)
         input()
-        """,
-        proxy.url,
-    )
+        """
+    with program(source, url=proxy.url) as process:
 
-    def step(expected=None):
-        program.stdin.write("\n")
-        program.stdin.flush()
-        assert expected is None or program.stdout.readline().strip() == expected
+        def step(expected=None):
+            process.stdin.write("\n")
+            process.stdin.flush()
+            assert expected is None or process.stdout.readline().strip() == expected
 
-    assert program.stdout.readline().strip() == "ready"
-    if moment == "asleep":
-        hold = rival.get_lock("name").lock()
+        assert process.stdout.readline().strip() == "ready"
+        if moment == "asleep":
+            hold = rival.get_lock("name").lock()
+            step()
+            wait_until(admin.pubsub_channels)
+        else:
+            if moment == "release in flight":
+                step("inside")
+            request = proxy.hold_request("\r\nname\r\n")
+            step()
+            request.wait()
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.readline().strip() == "interrupted"
+        if moment == "asleep":
+            wait_until(lambda: not admin.pubsub_channels())
+            hold.unlock()
+        else:
+            request.deliver()
+        wait_until(lambda: not admin.exists("name"))
         step()
-        wait_until(admin.pubsub_channels)
-    else:
-        if moment == "release in flight":
-            step("inside")
-        request = proxy.hold_request("\r\nname\r\n")
-        step()
-        request.wait()
-    program.send_signal(signal.SIGINT)
-    assert program.stdout.readline().strip() == "interrupted"
-    if moment == "asleep":
-        wait_until(lambda: not admin.pubsub_channels())
-        hold.unlock()
-    else:
-        request.deliver()
-    wait_until(lambda: not admin.exists("name"))
-    step()
-    finish_program(program)
+        finish(process)
 
 
 def test_local_waiters_are_served_in_order_by_hand_over(pool, client):

@@ -10,7 +10,8 @@ import pytest
 import fastlock
 from fastlock import LockLost, NotOwner, Unavailable
 from tests.support.actors import TaskActor, ThreadActor
-from tests.support.observing import figure, run_program, wait_for_renewals
+from tests.support.observing import figure, wait_for_renewals
+from tests.support.programs import run_program
 from tests.support.proxy import Proxy
 from tests.support.relay import Relay
 from tests.support.waiting import wait_until

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support.observing import run_program
+from tests.support.programs import run_program
 from tests.support.tls import TlsServer
 
 

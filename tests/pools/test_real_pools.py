@@ -9,7 +9,7 @@ import httpx
 import pytest
 from celery import Celery
 
-from tests.support.observing import run_program
+from tests.support.programs import run_program
 from tests.support.waiting import wait_until
 
 
