@@ -116,7 +116,8 @@ def test_unavailable_is_not_busy_but_a_waiter_rides_it_out(pool, server, connect
 @pytest.mark.parametrize("moment", ["asleep", "reply in flight", "release in flight"])
 def test_ctrl_c_ends_a_call_and_leaves_nothing(proxy, rival, admin, moment):
     source = """
-        import sys, fastlock
+        import signal, fastlock
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # Ignored in background jobs.
         lock = fastlock.Client(timeout=60).get_lock("name")
         with fastlock.Client().get_lock("loads the scripts"):
             pass
