@@ -11,7 +11,7 @@ from typing import Self, TypeVar
 from fastlock._address import Endpoint
 from fastlock._core import monotonic_ns
 from fastlock._dial import Dialled, Refused, Unreachable
-from fastlock._threads import spawn, spawn_or_run
+from fastlock._threads import spawn_or_run
 
 Answer = TypeVar("Answer")
 
@@ -43,10 +43,7 @@ class Errands:
                 del self._under_way[subject]
 
         if self._under_way.setdefault(subject, run) is run:
-            try:
-                spawn(run)
-            except RuntimeError:  # Out of threads. Whatever prompted the errand will again.
-                del self._under_way[subject]
+            spawn_or_run(run)
 
 
 class Rest:

@@ -25,7 +25,7 @@ def tell(
             loop.call_soon_threadsafe(_call_on_loop, on_lost, hold)
             return
     _due.append((on_lost, hold))
-    start_thread_if_due()
+    _start_thread()
 
 
 def _call_on_loop(on_lost: Callable[[Any], object], hold: Any) -> None:
@@ -36,8 +36,13 @@ def _call_on_loop(on_lost: Callable[[Any], object], hold: Any) -> None:
         task.add_done_callback(_tasks.discard)
 
 
-def start_thread_if_due() -> None:
-    """If no thread can be had, the supervisor soon calls this again."""
+def call_those_left() -> None:
+    """The supervisor does it itself when no thread could be had: late beats never."""
+    if _due and not _threads:
+        _call_those_due(None)
+
+
+def _start_thread() -> None:
     if _due and len(_threads) < MAX_THREADS:
         token = object()
         _threads.add(token)
@@ -61,7 +66,7 @@ def _call_those_due(token: object) -> None:
                 log.exception("on_lost of lock %r failed", hold.name)
     finally:
         _threads.discard(token)
-        start_thread_if_due()  # One may have come while this thread still counted as running.
+        _start_thread()  # One may have come while this thread still counted as running.
 
 
 os.register_at_fork(after_in_child=_due.clear)

@@ -11,7 +11,7 @@ import redis
 from fastlock._connector import Connector
 from fastlock._core import EventKind, Session, monotonic_ns
 from fastlock._metrics_files import claim_blocks
-from fastlock._notices import start_thread_if_due, tell
+from fastlock._notices import call_those_left, tell
 from fastlock._settings import Settings
 from fastlock._threads import log, spawn, spawn_or_run
 from fastlock._types import MS
@@ -49,8 +49,8 @@ class Supervisor:
         while self.session in _running:
             if monotonic_ns() >= sweep_ns:
                 self.session.drop_ended_owners()
-                start_thread_if_due()
                 sweep_ns = monotonic_ns() + self._sweep_interval_ns
+            call_those_left()
             for kind, details in self.session.take_events(max(0, sweep_ns - monotonic_ns())):
                 try:
                     self._handle(kind, *details)

@@ -22,7 +22,8 @@ def wait():
         print("won", flush=True)
         sys.stdin.readline()
 for _ in range(int(sys.argv[2])):
-    threading.Thread(target=wait).start()
+    (thread := threading.Thread(target=wait)).start()
+thread.join()
 """
 
 

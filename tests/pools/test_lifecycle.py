@@ -79,7 +79,7 @@ def test_forking_while_the_first_connection_is_being_made(server):
     )
 
 
-def test_a_holder_is_told_after_the_process_ran_out_of_threads(server):
+def test_a_holder_is_told_though_the_process_is_out_of_threads(server):
     run_program(
         """
         import threading, fastlock
@@ -87,8 +87,6 @@ def test_a_holder_is_told_after_the_process_ran_out_of_threads(server):
         client, told = fastlock.Client(watchdog_lease=1), []
         client.get_lock("name").lock(lease=0.5, on_lost=told.append)
         threading.stack_size(1 << 50)
-        wait_until(lambda: client.metrics().as_dict()["lock_lease_expirations"])
-        threading.stack_size(0)
         wait_until(lambda: told)
         client.close()
         """,
