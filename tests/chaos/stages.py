@@ -179,14 +179,25 @@ class Lone(Stage):
 class Replicated(Stage):
     """No failover is excused: what a replica has not acknowledged must never have counted."""
 
-    faults = (*Stage.faults, "fail_over", "kill_master", "freeze_master", "kill_replica")
+    faults = (
+        *Stage.faults,
+        *("fail_over", "kill_master", "freeze_master", "kill_replica", "cut_off_replica"),
+    )
 
     def some_master(self):
         self.topology.wait_healthy()
         return self.master_of(self.random.choice(NAMES))
 
-    def kill_master(self):
+    def cut_off_replica(self):
+        """And then promote it, without whatever the master has written since."""
         master = self.some_master()
+        ask(master, "ACL", "SETUSER", "default", "-psync", "-sync")
+        ask(master, "CLIENT", "KILL", "TYPE", "replica")
+        self.linger(2)
+        self.kill_master(master)
+
+    def kill_master(self, master=None):
+        master = master or self.some_master()
         successor = self.replica_of(master)
         master.stop()
         self.topology.wait_for_master(successor)
