@@ -19,6 +19,7 @@ from fastlock._types import MS
 MIN_SWEEP_INTERVAL_NS = 20 * MS
 
 _running: set[Session] = set()
+_exiting = False
 
 
 class Supervisor:
@@ -38,6 +39,7 @@ class Supervisor:
             pooled_blocks=[block.memory for block in self._pooled],
             tell=tell,
         )
+        self._encrypted = settings.address.seeds[0].encrypted
         self._connector = Connector(self.session, settings, client_id)
         # Twice per renewal, so that an owner that has ended gets one more renewal at most.
         self._sweep_interval_ns = max(MIN_SWEEP_INTERVAL_NS, settings.watchdog_lease_ms * MS // 6)
@@ -71,6 +73,8 @@ class Supervisor:
                 )
             case EventKind.HOLD_OVERDUE:
                 log.warning("lock %r has reached max_hold, so it is left to expire", details[0])
+            case EventKind.CONNECT if self._encrypted and _exiting:
+                pass  # Exit is waiting for the threads that are inside OpenSSL.
             case EventKind.CONNECT:
                 spawn_or_run(connector.connect, *details[:3])
             case EventKind.REFRESH_ROUTES:
@@ -95,8 +99,10 @@ class Supervisor:
 
 @atexit.register
 def _prepare_for_exit() -> None:
+    global _exiting
     for session in list(_running):
         session.prepare_for_exit()
+    _exiting = True
 
 
 # Whatever a first connection imports is imported now. A child that was forked while a connecting

@@ -60,9 +60,9 @@ def spawn_or_run(body: Callable[[*Arguments], object], *arguments: *Arguments) -
 
 @atexit.register
 def _let_brief_threads_end() -> None:
-    """A dying interpreter kills a thread that wakes, and with greenlets in it that can crash."""
+    """Exiting can crash under a thread that is inside OpenSSL, or that has greenlets."""
     patience_end_s = time.monotonic() + EXIT_PATIENCE_S
-    while "gevent" in sys.modules and _brief_threads and time.monotonic() < patience_end_s:
+    while _brief_threads and time.monotonic() < patience_end_s:
         _unpatched(time, "sleep")(0.005)
 
 

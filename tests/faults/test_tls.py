@@ -124,3 +124,14 @@ def test_the_interpreter_exits_cleanly_in_mid_traffic(server):
         print("leaving")
     """
     assert output_of(source, server.url) == ["leaving"]
+
+
+@pytest.mark.parametrize("delay_s", [0.003, 0.01, 0.02, 0.04])
+def test_the_interpreter_exits_cleanly_in_mid_handshake(server, delay_s):
+    source = """
+        import sys, threading, time, fastlock
+        lock = fastlock.Client(sys.argv[1]).get_lock("job")
+        threading.Thread(target=lock.is_locked, daemon=True).start()
+        time.sleep(float(sys.argv[2]))
+    """
+    assert output_of(source, server.url, delay_s) == []
