@@ -63,6 +63,14 @@ cdef bint is_passing(Value* error) noexcept nogil:
     )
 
 
+cdef bint is_cluster_changing(Value* error) noexcept nogil:
+    """Found in the middle of a script, which may have done part of its work."""
+    return (
+        count_in(error, "non local key") or count_in(error, "rehashing of")
+        or count_in(error, "cluster is down") or count_in(error, "attempted to access a slot")
+    )
+
+
 cdef bint needs_new_connection(Value* error) noexcept nogil:
     # Before Redis 7, an error from inside a script has other text in front.
     return starts_with(error, "NOAUTH") or count_in(error, "READONLY ")
@@ -75,8 +83,7 @@ cdef void handle_failed_call(Engine* engine, Link* link, Value* error, int count
     cdef bint crosses_slots = starts_with(error, "CROSSSLOT")
     cdef bint passing = is_passing(error)
     cdef bint stale_connection = needs_new_connection(error)
-    # A slot began to migrate under a script, which may have done part of its work.
-    cdef bint keys_moved = count_in(error, "non local key") or count_in(error, "slot migration")
+    cdef bint keys_moved = is_cluster_changing(error)
     if starts_with(error, "MOVED ") or starts_with(error, "ASK "):
         node = follow_redirection(engine, error)
     elif starts_with(error, "CLUSTERDOWN"):

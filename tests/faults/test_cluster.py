@@ -169,6 +169,23 @@ def test_locks_are_renewed_refused_and_granted_while_a_slot_is_half_moved(cluste
     granted.unlock()
 
 
+def test_a_reader_whose_timeout_key_has_moved_waits_for_the_rest(cluster, connect):
+    hold = connect(cluster.url, timeout=PATIENCE_S).get_read_write_lock("moving").read.lock()
+    migration = cluster.begin_migration(slot_of("moving"), another_master(cluster, "moving"))
+    keys = ask(migration.source, "CLUSTER", "GETKEYSINSLOT", migration.slot, 10)
+    # With every declared key in place the script starts, and finds out only midway.
+    ask(migration.source, "CLUSTER", "SETSLOT", migration.slot, "STABLE")
+    ask(migration.source, "SET", "fastlock_write_claim:{moving}", "a writer", "EX", 60)
+    migration.begin().move_keys(*(key for key in keys if "rwlock_timeout" in key))
+    before = calls_of(migration.source, "evalsha")
+    extending = in_thread(hold.extend, lease=60)
+    wait_until(lambda: extending.done() or calls_of(migration.source, "evalsha") > before + 2)
+    migration.finish()
+    extending.result(PATIENCE_S)
+    ask(migration.target, "DEL", "fastlock_write_claim:{moving}")
+    hold.unlock()
+
+
 def test_a_slot_migrates_under_load_of_every_kind(cluster, client, rival):
     stop, turns, inside = threading.Event(), {}, {}
 
