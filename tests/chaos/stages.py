@@ -1,7 +1,6 @@
 """The three topologies, and the faults that each can suffer. A fault heals before it returns."""
 
 import contextlib
-import os
 import signal
 import time
 from collections import deque
@@ -11,6 +10,7 @@ from redis import RedisError
 from fastlock.testing import RedisServer
 from tests.chaos.callers import FENCED_NAMES, NAMES
 from tests.chaos.history import Destruction, now_ns
+from tests.faults.tools import frozen
 from tests.support.cluster import Cluster, slot_of
 from tests.support.proxy import Proxy
 from tests.support.replication import ask
@@ -18,15 +18,6 @@ from tests.support.sentinel import SentinelSet
 from tests.support.waiting import wait_until
 
 TOKEN_KEYS = {name: f"redisson_lock_token:{{{name}}}" for name in FENCED_NAMES}
-
-
-@contextlib.contextmanager
-def frozen(pid):
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 class Stage:
@@ -111,7 +102,7 @@ class Stage:
         """One stays out for a lease before it comes back empty, so nothing needs excusing."""
         dead, slow, _ = self.random.sample(self.voters, 3)
         dead.stop()
-        with frozen(slow.pid):
+        with frozen(slow):
             self.linger(0.5)
         time.sleep(self.lease_s)
         dead.start()
@@ -209,7 +200,7 @@ class Replicated(Stage):
         """It wakes up deposed, with requests waiting, and takes itself for the master."""
         master = self.some_master()
         successor = self.replica_of(master)
-        with frozen(master.pid):
+        with frozen(master):
             # A sentinel disconnects the clients of the server that it promotes.
             wait_until(lambda: ask(successor, "ROLE")[0] == "master", 60, ignore=RedisError)
             self.linger(1)
