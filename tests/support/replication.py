@@ -1,4 +1,4 @@
-"""A master with one replica, and what the Sentinel and Cluster set-ups share with it."""
+"""A master with replicas, and what the Sentinel and Cluster set-ups share with it."""
 
 import contextlib
 
@@ -24,11 +24,11 @@ def ask(server, *command):
         return client.execute_command(*command)
 
 
-def replica_acknowledges(master, key="replication-probe"):
-    """Whether a write reaches a replica. INFO calls a replica online before that is so."""
+def replica_acknowledges(master, key="replication-probe", *, count=1):
+    """Whether a write reaches `count` replicas. INFO calls a replica online before that is so."""
     with master.redis() as client:
         probe = client.pipeline(transaction=False).set(key, 1).delete(key)
-        return probe.execute_command("WAIT", 1, 100).execute()[-1] >= 1
+        return probe.execute_command("WAIT", count, 100).execute()[-1] >= count
 
 
 class Topology:
@@ -61,9 +61,13 @@ class Topology:
 
 
 class Replicated(Topology):
-    """`master` and `replica`, which replicates through the relay `link`."""
+    """`master` and its `replicas`, each of which replicates through its relay in `links`.
 
-    def __init__(self, *options):
+    `replica` and `link` are the first of each, and the ones that the methods act on.
+    """
+
+    def __init__(self, *options, replicas=1):
+        self._replica_count = replicas
         self._options = (*REPLICATION_OPTIONS, *options)
 
     @property
@@ -84,10 +88,12 @@ class Replicated(Topology):
 
     def _build(self):
         self.master = self._own(RedisServer(*self._options))
-        self.link = self._own(Relay(self.master.port))
-        self.replica = self._own(
-            RedisServer(*self._options, "--replicaof", HOST, str(self.link.port))
-        )
+        self.links = [self._own(Relay(self.master.port)) for _ in range(self._replica_count)]
+        self.replicas = [
+            self._own(RedisServer(*self._options, "--replicaof", HOST, str(link.port)))
+            for link in self.links
+        ]
+        self.link, self.replica = self.links[0], self.replicas[0]
 
     def _healthy(self):
-        return replica_acknowledges(self.master)
+        return replica_acknowledges(self.master, count=len(self.replicas))

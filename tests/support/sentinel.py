@@ -1,4 +1,4 @@
-"""A master and a replica watched by three sentinels."""
+"""A master and its replicas, watched by sentinels."""
 
 import contextlib
 
@@ -35,11 +35,22 @@ def _fields(flat):
 
 
 class SentinelSet(Topology):
-    """`servers` are the two data servers, given `options`; `sentinels` watch them."""
+    """`servers` are the data servers, the first master first, given `options`; `sentinels` watch them."""
 
     service = "locks"
 
-    def __init__(self, *options, down_after_ms=1000, sentinel_password=None):
+    def __init__(
+        self,
+        *options,
+        replicas=1,
+        sentinels=3,
+        quorum=2,
+        down_after_ms=1000,
+        sentinel_password=None,
+    ):
+        self._replica_count = replicas
+        self._sentinel_count = sentinels
+        self._quorum = quorum
         self._sentinel_password = sentinel_password
         self._options = (*REPLICATION_OPTIONS, *options)
         self._down_after_ms = down_after_ms
@@ -61,24 +72,30 @@ class SentinelSet(Topology):
         """Return the master, once the running sentinels agree on it."""
         return wait_until(self._agreed_master, 30, what="the sentinels to agree")
 
+    @property
+    def replicas(self):
+        """The data servers other than the present master, running or not."""
+        master = self.master()
+        return [server for server in self.servers if server is not master]
+
     def replica(self):
-        return self._other_than(self.master())
+        return self.replicas[0]
 
     def failover(self):
-        """Promote the replica and return it.
+        """Promote a replica and return it.
 
         The old master goes on taking writes until the sentinels demote it, some ten seconds later.
         `wait_healthy` waits for that.
         """
         self.wait_healthy()
-        successor = self.replica()
+        old = self.master()
         wait_until(
             lambda: ask(self._running_sentinels()[0], "SENTINEL", "FAILOVER", self.service),
             30,
             what="a sentinel to begin the failover",
             ignore=RedisError,
         )
-        return self.wait_for_master(successor)
+        return self.wait_for_successor(old)
 
     def kill_master(self):
         """Kill the master and return it; its `start()` brings it back empty."""
@@ -90,26 +107,32 @@ class SentinelSet(Topology):
         wait_until(lambda: self._agreed_master() is server, timeout, what="the promotion")
         return server
 
+    def wait_for_successor(self, old, timeout=60):
+        """Return whichever server the running sentinels agree on in place of `old`."""
+        wait_until(lambda: self._agreed_master() not in (None, old), timeout, what="a promotion")
+        return self.master()
+
     def _build(self):
-        self.servers = master, replica = [self._own(RedisServer(*self._options)) for _ in range(2)]
-        ask(replica, "REPLICAOF", HOST, master.port)
+        count = 1 + self._replica_count
+        self.servers = [self._own(RedisServer(*self._options)) for _ in range(count)]
+        master, *replicas = self.servers
+        for replica in replicas:
+            ask(replica, "REPLICAOF", HOST, master.port)
         # A sentinel that misses the replica at its first look takes ten seconds to look again.
-        wait_until(lambda: replica_acknowledges(master))
+        wait_until(lambda: replica_acknowledges(master, count=len(replicas)))
         settings = [
-            f"monitor {self.service} {HOST} {master.port} 2",
+            f"monitor {self.service} {HOST} {master.port} {self._quorum}",
             f"down-after-milliseconds {self.service} {self._down_after_ms}",
             f"failover-timeout {self.service} 3000",
         ]
         self.sentinels = [
-            self._own(_SentinelServer(settings, self._sentinel_password)) for _ in range(3)
+            self._own(_SentinelServer(settings, self._sentinel_password))
+            for _ in range(self._sentinel_count)
         ]
         for sentinel in self.sentinels:
             # Redis 6.2 lacks this setting, and so takes twice as long to demote an old master.
             with contextlib.suppress(ResponseError):
                 ask(sentinel, "SENTINEL", "DEBUG", "INFO-PERIOD", 500)
-
-    def _other_than(self, server):
-        return next(other for other in self.servers if other is not server)
 
     def _running_sentinels(self):
         return [sentinel for sentinel in self.sentinels if sentinel.running]
@@ -126,7 +149,7 @@ class SentinelSet(Topology):
         return (
             master is not None
             and all(map(self._ready_to_fail_over, self._running_sentinels()))
-            and replica_acknowledges(master)
+            and replica_acknowledges(master, count=self._replica_count)
         )
 
     def _ready_to_fail_over(self, sentinel):
@@ -134,6 +157,7 @@ class SentinelSet(Topology):
         replicas = map(_fields, ask(sentinel, "SENTINEL", "REPLICAS", self.service))
         return (
             master["flags"] == "master"
-            and master["num-other-sentinels"] == "2"
-            and any(r["flags"] == "slave" and r["master-link-status"] == "ok" for r in replicas)
+            and master["num-other-sentinels"] == str(self._sentinel_count - 1)
+            and sum(r["flags"] == "slave" and r["master-link-status"] == "ok" for r in replicas)
+            >= self._replica_count
         )
