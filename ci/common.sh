@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
-export PATH="$PWD/.venv/bin:$PATH:$PWD/.tools/bin"
+export PATH="$PWD/.venv/bin:$PATH:$PWD/.tools/bin:/usr/sbin"
 
 say() { printf '==> %s\n' "$*" >&2; }
 

@@ -87,6 +87,7 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
         retry_interval: Duration = 0.1,
         prefix: str = "",
         replicas: int | Literal["auto"] = "auto",
+        cluster_node_timeout: Duration | None = None,
         allow_eviction: bool = False,
         broadcast: bool = True,
         metric_groups: Iterable[str] = (),
@@ -103,14 +104,19 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
             timeout_ns=duration_ns(timeout, "timeout", False, 0.001),
             retry_interval_ns=duration_ns(retry_interval, "retry_interval", False, 0.001),
             replicas=None if replicas == "auto" else replicas,
+            cluster_node_timeout_ms=(
+                None
+                if cluster_node_timeout is None
+                else lease_ms(cluster_node_timeout, "cluster_node_timeout")
+            ),
+            prefix=b"" if prefix == "" else checked_name(prefix, "prefix").encode(),
             allow_eviction=allow_eviction,
             broadcast=broadcast,
             metric_groups=_checked_groups(metric_groups),
         )
         address = self._settings.address
         place = f"{address}/{address.seeds[0].settings.get('db', 0)}"
-        encoded_prefix = b"" if prefix == "" else checked_name(prefix, "prefix").encode()
-        super().__init__(encoded_prefix, self._settings.metric_groups, place)
+        super().__init__(self._settings.prefix, self._settings.metric_groups, place)
 
     def __repr__(self) -> str:
         return f"<fastlock client of {self._place}>"

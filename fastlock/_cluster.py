@@ -1,13 +1,26 @@
-"""Asks a Cluster for its layout."""
+"""Asks a Cluster for its layout, and what its masters think of one of them."""
 
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 from fastlock._address import Address, Endpoint
-from fastlock._dial import Dialled, Unreachable, as_text
+from fastlock._core import monotonic_ns
+from fastlock._dial import Dialled, Refused, Unreachable, as_text
 from fastlock._errands import canvass
+from fastlock._replicas import MIN_DETECTION_NS, Place, Poll, Vote, slow_failover_advice
+from fastlock._types import MS, SECOND, TRUSTED_NS_PER_MS
 
 Route: TypeAlias = tuple[int, int, str]  # First slot, last slot, "host:port".
+
+DEFAULT_NODE_TIMEOUT_MS = 15_000
+DOUBT_PROBLEM = (
+    "a replica is missing, and too few of the Cluster's masters confirm that this is still one of "
+    "them: restore those masters or the network"
+)
+WAITING_PROBLEM = (
+    "a replica is missing, and most masters have not declared it failed: to lock meanwhile, state "
+    f"cluster-node-timeout, of {MIN_DETECTION_NS // SECOND} s or more, with cluster_node_timeout="
+)
 
 
 class ClusterMap:
@@ -44,50 +57,90 @@ class ClusterMap:
                     return routes
         return []
 
-    def vouch_for(self, master: Endpoint, attached_replicas: int) -> bool:
-        """Whether most masters say that it is one of them, and that no replica has left it alive.
+    def poll(self, master: Endpoint, present: int, node_timeout_ms: int | None) -> Poll:
+        """The other masters are asked only if it knows more replicas than are `present`.
 
         Raises Refused if the user may not ask.
         """
         with Dialled(master, self._timeout_s) as connection:
-            master_id = _own_id(_view_of(connection))
-            # Only the routes have the addresses that are meant for clients.
-            voters = {self.endpoint(address) for *_, address in self.routes_from(connection)}
-        votes = sum(
-            any(one.id == master_id and one.serves_slots and one.alive for one in view)
-            and _live_replicas(view, master_id) <= attached_replicas
-            for view in canvass(voters, _view_of, self._timeout_s)
+            own_view = _view_of(connection)
+            master_id = next(one.id for one in own_view.members if one.is_myself)
+            views, voter_count = [own_view], 1
+            if len(_vote(own_view, master_id, 0).known) > present:
+                # Only the routes have the addresses that are meant for clients.
+                voters = {self.endpoint(address) for *_, address in self.routes_from(connection)}
+                views, voter_count = canvass(voters, _view_of, self._timeout_s), len(voters)
+        majority = voter_count // 2 + 1
+        return Poll(
+            votes=[_vote(view, master_id, node_timeout_ms or 0) for view in views],
+            votes_to_uphold=majority,
+            votes_to_confirm=majority,
+            votes_to_declare=majority,
+            detection_ns=(node_timeout_ms or 0) * MS,
+            doubt_problem=DOUBT_PROBLEM,
+            waiting_problem=WAITING_PROBLEM,
+            shares_addresses=False,
         )
-        return votes > len(voters) // 2
 
 
-def misses_a_replica(master: Dialled, attached_replicas: int) -> bool:
-    """Whether, as far as the master itself knows, a replica of its own lives but has left it."""
-    view = _view_of(master)
-    return _live_replicas(view, _own_id(view)) > attached_replicas
+def failover_advice(connection: Dialled, stated_ms: int | None, lease_ms: int) -> str | None:
+    setting, timeout_ms = "cluster-node-timeout", stated_ms
+    if timeout_ms is None:
+        try:
+            timeout_ms = int(connection.ask("CONFIG", "GET", setting)[1])
+        except (Refused, IndexError):
+            setting += " (which is hidden; state it with cluster_node_timeout=)"
+            timeout_ms = DEFAULT_NODE_TIMEOUT_MS
+    # A node is pinged once in half the timeout, and only then does the timeout begin.
+    return slow_failover_advice(setting, timeout_ms, lease_ms, 1.5)
 
 
 class _Member(NamedTuple):
     id: str
+    place: Place
     master_id: str
     is_myself: bool
     alive: bool
+    may_be_promoted: bool
     serves_slots: bool
+    ping_sent_ms: int  # By the clock of the view's node. 0 if no ping is unanswered.
 
 
-def _view_of(connection: Dialled) -> list[_Member]:
-    view = []
+class _View(NamedTuple):
+    sent_ns: int
+    clock_ms: int
+    members: list[_Member]
+
+
+def _view_of(connection: Dialled) -> _View:
+    sent_ns, members = monotonic_ns(), []
     for line in as_text(connection.ask("CLUSTER", "NODES")).splitlines():
-        node_id, _, flag_list, master_id, _, _, _, _, *slots = line.split()
+        node_id, address, flag_list, master_id, ping_sent_ms, _, _, _, *slots = line.split()
         flags = set(flag_list.split(","))
-        alive = flags.isdisjoint({"fail", "fail?", "noaddr"})
-        view.append(_Member(node_id, master_id, "myself" in flags, alive, bool(slots)))
-    return view
+        host, _, port = address.partition("@")[0].rpartition(":")
+        members.append(
+            _Member(
+                id=node_id,
+                place=(host, int(port)),
+                master_id=master_id,
+                is_myself="myself" in flags,
+                alive=flags.isdisjoint({"fail", "fail?", "noaddr"}),
+                may_be_promoted="nofailover" not in flags,
+                serves_slots=bool(slots),
+                ping_sent_ms=int(ping_sent_ms),
+            )
+        )
+    seconds, microseconds = map(int, connection.ask("TIME"))
+    return _View(sent_ns, seconds * 1000 + microseconds // 1000, members)
 
 
-def _own_id(view: list[_Member]) -> str:
-    return next(one.id for one in view if one.is_myself)
-
-
-def _live_replicas(view: list[_Member], master_id: str) -> int:
-    return sum(one.alive and one.master_id == master_id for one in view)
+def _vote(view: _View, master_id: str, node_timeout_ms: int) -> Vote:
+    master = next((one for one in view.members if one.id == master_id), None)
+    replicas = [one for one in view.members if one.master_id == master_id and one.may_be_promoted]
+    unanswered_ms = view.clock_ms - master.ping_sent_ms if master and master.ping_sent_ms else 0
+    return Vote(
+        hears_master=master is not None and master.alive and master.serves_slots,
+        heard_until_ns=view.sent_ns + (node_timeout_ms - max(0, unanswered_ms)) * TRUSTED_NS_PER_MS,
+        known=frozenset(one.place for one in replicas),
+        alive=frozenset(one.place for one in replicas if one.alive),
+    )

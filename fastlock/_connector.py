@@ -6,18 +6,23 @@ Every attempt has a thread of its own, so that a dead node delays no other.
 import os
 import re
 import socket
-import weakref
 from collections.abc import Generator
 from contextlib import closing, suppress
+from functools import partial
 
+from fastlock import _cluster, _sentinel
 from fastlock._address import Endpoint
 from fastlock._cluster import ClusterMap, Route
-from fastlock._core import Outcome, Role, Session
+from fastlock._core import Outcome, Role, Session, monotonic_ns
 from fastlock._dial import Dialled, Refused, Rejected, Unreachable
 from fastlock._errands import Errands
 from fastlock._errors import UnsafeServer
-from fastlock._replicas import ReplicaGuard
+from fastlock._handshake import Handshake, shake_hands
+from fastlock._host_names import has_host_name, resolve
+from fastlock._monitor import Monitor, Periodic, Server
+from fastlock._replicas import Place, Poll
 from fastlock._sentinel import Sentinels
+from fastlock._server_info import ServerInfo
 from fastlock._settings import Settings
 from fastlock._threads import log, spawn
 from fastlock._types import MS
@@ -30,41 +35,49 @@ def connection_name(client_id: str) -> str:
     return f"fastlock:{client_id}:{re.sub(r'[^!-~]', '_', socket.gethostname())}:{os.getpid()}"
 
 
-def eviction_policy(info: dict[str, str]) -> str | None:
-    """The policy by which the server may evict keys, if it may."""
-    policy = info.get("maxmemory_policy", "noeviction")
-    return policy if policy != "noeviction" and info.get("maxmemory", "0") != "0" else None
-
-
 class Connector:
     def __init__(self, session: Session, settings: Settings, client_id: str) -> None:
+        self.is_closed = False
         self._session = session
         self._settings = settings
         self._name = connection_name(client_id)
-        timeout_s = session.silence_s(Role.RENEWING)
+        self._timeout_s = timeout_s = session.silence_s(Role.RENEWING)
         address = settings.address
         self._sentinels = Sentinels(address, timeout_s) if address.sentinels else None
         self._cluster = ClusterMap(address, timeout_s)
         self._seeds = list(address.seeds)
-        self._endpoints: dict[int, Endpoint] = {}  # Where each node's links lead.
+        self._monitors: dict[int, Monitor] = {}  # Of the server that each node's links lead to.
+        self._seed_checks = Periodic(session, self._check_seed_names)
+        self._seed_answers: dict[Endpoint, set[str]] = {}
+        self._live_replicas: frozenset[Place] | None = None  # As a sentinel last listed them.
+        self._has_read_node_timeout = False
         self._errands = Errands(settings.retry_interval_ns)
         self._slow_errands = Errands(CANVASS_INTERVAL_NS)
-        self._guard = ReplicaGuard(
-            session, settings.watchdog_lease_ms * MS, self._errands, self._sentinels, self._cluster
-        )
-        self._vetted: set[Endpoint] = set()
         self._tried: set[tuple[int, Role]] = set()
         self._warned: set[str] = set()
         if self._sentinels:
-            spawn(_follow_master, weakref.ref(self), self._sentinels.watch(), lasting=True)
+            spawn(_follow_master, self, self._sentinels.watch(), lasting=True)
 
-    def warn_once(self, message: str) -> None:
-        if message not in self._warned:
+    def close(self) -> None:
+        """Also breaks the reference cycles, so that the engine is freed without the collector."""
+        self.is_closed = True
+        self._seed_checks.retire()
+        for monitor in list(self._monitors.values()):
+            monitor.retire()
+        self._monitors.clear()
+
+    def warn_once(self, message: str | None) -> None:
+        if message and message not in self._warned:
             self._warned.add(message)
             log.warning("%s: %s", self._settings.address, message)
 
     def info_refused(self) -> None:
         self.warn_once("INFO is refused, so replicas and the eviction policy cannot be checked")
+
+    def tick(self, now_ns: int) -> int:
+        """Start the checks that are due, and return when to be called again."""
+        due_ns = self._seed_checks.start_if_due(now_ns)
+        return min([due_ns, *(monitor.tick(now_ns) for monitor in list(self._monitors.values()))])
 
     def connect(self, node: int, node_address: str, roles: int) -> None:
         """Serve one CONNECT event."""
@@ -80,7 +93,7 @@ class Connector:
         except Unreachable as error:
             problem = str(error)
             if self._sentinels:
-                self._slow_errands.start(node, self._sentinels.prefer_the_best_informed)
+                self._slow_errands.start(node, self._sentinels.opinions)
             elif node == 0:
                 self._seeds.append(self._seeds.pop(0))
         except Exception as error:  # A credential provider's, whose text could hold a secret.
@@ -95,63 +108,146 @@ class Connector:
             suspect = self._cluster.endpoint(node_address)
             self._errands.start("routes", lambda: self._set_routes(self._cluster.routes(suspect)))
         self._tried.add((node, role))
-        endpoint = self._locate(node, node_address)
-        with Dialled(endpoint, self._session.silence_s(role)) as connection:
-            if role is not Role.LISTENING and not self._vet(node, connection):
+        endpoint = self._locate(node_address)
+        handshake = shake_hands(endpoint, self._session.silence_s(role))
+        with handshake.connection as connection:
+            if node == 0 and self._enter_cluster(handshake):
                 return False
-            with suppress(Refused):
-                connection.ask("CLIENT", "SETNAME", self._name)
-            self._session.attach(node, role, connection.take_socket(), endpoint.encrypted)
-        return True
-
-    def _locate(self, node: int, node_address: str) -> Endpoint:
-        if node_address:
-            endpoint = self._cluster.endpoint(node_address)
-        else:
-            endpoint = self._sentinels.master() if self._sentinels else self._seeds[0]
-        if self._endpoints.setdefault(node, endpoint) != endpoint:
-            self._session.reconnect(node)  # No link may stay with the old master.
-            self._endpoints[node] = endpoint
-            self._guard.forget(node)
-        return endpoint
-
-    def _vet(self, node: int, connection: Dialled) -> bool:
-        endpoint = connection.endpoint
-        try:
-            info = connection.info()
-        except Refused:
-            self.info_refused()
-            return True
-        if "sentinel" in (info.get("redis_mode"), info.get("server_mode")):
-            raise Rejected(f"{endpoint} is a sentinel: write redis+sentinel://{endpoint}/SERVICE")
-        if node == 0 and info.get("cluster_enabled") == "1":
-            with suppress(Refused):  # Then the engine learns the layout from redirections.
-                if routes := self._cluster.routes_from(connection):
-                    self._set_routes(routes)
-                    return False
-        if info.get("role") == "slave":
-            raise Unreachable(f"{endpoint} is a replica, and locks live on the master")
-        policy = eviction_policy(info)
-        if policy and not self._settings.allow_eviction and endpoint not in self._vetted:
-            raise UnsafeServer(
-                f"{endpoint} may evict held locks (maxmemory-policy {policy}): set its "
-                "maxmemory-policy to noeviction, or accept the risk with allow_eviction=True"
+            self._vet(handshake, role)
+            # Sentinel and a Cluster name real servers, but any other address may be a proxy's.
+            server_id, has_one_server = handshake.info.get("run_id"), True
+            if node == 0 and not self._sentinels:
+                prove = role is not Role.LISTENING
+                server_id, has_one_server = handshake.identify(self._settings.prefix, prove=prove)
+            monitor = self._monitor_for(node, Server(endpoint, server_id), handshake)
+            monitor.note_link(role, connection.peer)
+            if not handshake.hangs_up:
+                with suppress(Refused):
+                    connection.ask("CLIENT", "SETNAME", self._name)
+            self._session.attach(
+                node,
+                role,
+                connection.take_socket(),
+                encrypted=endpoint.encrypted,
+                has_one_server=has_one_server,
+                answers_info=bool(handshake.info),
+                has_channels=not handshake.hangs_up,
             )
-        self._vetted.add(endpoint)
-        if "run_id" in info:
-            self._settings.server_ids.add(info["run_id"])
-        if self._settings.replicas is None:
-            self._guard.connected(node, connection, info)
+        if monitor.is_retired:  # Meanwhile. No link may be left without a monitor.
+            self._session.reconnect(node)
+        if self.is_closed:
+            self.close()
         return True
 
-    def replicas_surveyed(self, node: int, responsive: int, attached: int) -> None:
-        if self._settings.replicas is None:
-            self._guard.surveyed(node, self._endpoints[node], responsive, attached)
+    def _locate(self, node_address: str) -> Endpoint:
+        if node_address:
+            return self._cluster.endpoint(node_address)
+        return self._sentinels.master() if self._sentinels else self._seeds[0]
 
-    def master_named(self, master: Endpoint | None) -> None:
+    def _enter_cluster(self, handshake: Handshake) -> bool:
+        if handshake.info.is_cluster_node:
+            with suppress(Refused):  # Then the engine learns the layout from redirections.
+                if routes := self._cluster.routes_from(handshake.connection):
+                    self._set_routes(routes)
+                    if any(map(has_host_name, self._seeds)):
+                        self._seed_answers[handshake.connection.endpoint] = {
+                            handshake.connection.peer
+                        }
+                        self._seed_checks.schedule(self._next_name_check_ns())
+                    return True
+        return False
+
+    def _vet(self, handshake: Handshake, role: Role) -> None:
+        info, endpoint = handshake.info, handshake.connection.endpoint
+        info.require_master(endpoint)
+        info.require_supported(endpoint)
+        if handshake.hangs_up and self._settings.replicas:
+            raise Rejected(f'{endpoint} is a proxy that has no WAIT: pass replicas="auto"')
+        if not info:
+            self.info_refused()
+        elif self._settings.allow_eviction:
+            pass
+        elif info.eviction == "unknown":
+            self.warn_once("the eviction policy is hidden: see for yourself that it is noeviction")
+        elif info.eviction == "possible" and role is Role.COMMANDING:
+            raise UnsafeServer(
+                f"{endpoint} may evict held locks (maxmemory-policy {info['maxmemory_policy']}): "
+                "set its maxmemory-policy to noeviction, or accept the risk with "
+                "allow_eviction=True"
+            )
+
+    def _monitor_for(self, node: int, server: Server, handshake: Handshake) -> Monitor:
+        """Only one thread at a time connects a node."""
+        monitor = self._monitors.get(node)
+        if monitor is not None and monitor.server == server and not monitor.is_retired:
+            return monitor
+        if monitor is not None:
+            monitor.retire()
+            self._monitors.pop(node, None)
+        if server.id:
+            self._settings.server_ids.add(server.id)
+        if node and handshake.info.replicas and not self._has_read_node_timeout:
+            stated_ms = self._settings.cluster_node_timeout_ms
+            lease_ms = self._settings.watchdog_lease_ms
+            self.warn_once(_cluster.failover_advice(handshake.connection, stated_ms, lease_ms))
+            self._has_read_node_timeout = True
+        poll = partial(self._poll, node, server.endpoint) if node or self._sentinels else None
+        monitor = Monitor(self._session, self._settings, node, server, poll)
+        monitor.start(handshake.info)
+        self._monitors[node] = monitor
+        self._session.reschedule()
+        return monitor
+
+    def _poll(self, node: int, master: Endpoint, present: int) -> Poll:
+        """Ask those who pick the master, and go where they say if they have picked another."""
+        if self._sentinels is None:
+            poll = self._cluster.poll(master, present, self._settings.cluster_node_timeout_ms)
+            if not all(vote.hears_master for vote in poll.votes):
+                self._errands.start(
+                    "routes", lambda: self._set_routes(self._cluster.routes(master))
+                )
+            return poll
+        poll = self._sentinels.poll(master)
+        if poll.vetoed and (named := self._sentinels.master()) != master:
+            self.master_named(named, frozenset())
+            raise Unreachable(f"{master} is no longer the master")
+        if any(vote.known for vote in poll.votes):
+            lease_ms = self._settings.watchdog_lease_ms
+            self.warn_once(_sentinel.failover_advice(poll.detection_ns // MS, lease_ms))
+        return poll
+
+    def replicas_surveyed(self, node: int, reply: bytes) -> None:
+        if monitor := self._monitors.get(node):
+            monitor.note_survey(ServerInfo(reply))
+
+    def replicas_fell_short(self, node: int, acknowledgements: int) -> None:
+        if monitor := self._monitors.get(node):
+            monitor.note_shortfall(acknowledgements)
+
+    def master_named(self, master: Endpoint, live_replicas: frozenset[Place]) -> None:
         """A master that Sentinel has replaced goes on taking writes for some seconds."""
-        if master and self._endpoints.get(0, master) != master:
-            self._session.reconnect(0)
+        if monitor := self._monitors.get(0):
+            if monitor.server.endpoint != master:
+                monitor.retire()
+            elif live_replicas != self._live_replicas:
+                self._live_replicas = live_replicas
+                monitor.review_now()
+
+    def _next_name_check_ns(self) -> int:
+        return monotonic_ns() + self._settings.watchdog_lease_ms * MS // 6
+
+    def _check_seed_names(self) -> int:
+        """A seed's name may have moved to another Cluster. If not, the routes stay as they are."""
+        due_ns = self._next_name_check_ns()
+        for seed in self._settings.address.seeds:
+            answers = resolve(seed)
+            if answers and answers.isdisjoint(self._seed_answers.get(seed, answers)):
+                with suppress(Unreachable), Dialled(seed, self._timeout_s) as connection:
+                    self._set_routes(self._cluster.routes_from(connection))
+                    self._seed_answers[seed] = answers
+            elif answers:
+                self._seed_answers[seed] = answers
+        return due_ns
 
     def routes_wanted(self) -> None:
         """The engine asks no more until it is answered, so this one is never skipped."""
@@ -164,15 +260,19 @@ class Connector:
 
     def _set_routes(self, routes: list[Route]) -> None:
         self._session.set_routes([(first, last, at.encode()) for first, last, at in routes])
+        masters = {self._cluster.endpoint(at) for *_, at in routes}
+        for monitor in list(self._monitors.values()):
+            if masters and monitor.server.endpoint not in masters:
+                monitor.retire()
 
 
 def _follow_master(
-    owner: weakref.ref[Connector], masters: Generator[Endpoint | None, None, None]
+    connector: Connector,
+    reports: Generator[tuple[Endpoint, frozenset[Place]] | None, None, None],
 ) -> None:
-    """Lasts as long as the connector, which lasts as long as its engine."""
-    with closing(masters):
-        for master in masters:
-            if (connector := owner()) is None:
+    with closing(reports):
+        for report in reports:
+            if connector.is_closed:
                 return
-            connector.master_named(master)
-            del connector
+            if report:
+                connector.master_named(*report)

@@ -65,11 +65,13 @@ class EventKind(enum.IntEnum):
     CONNECT = 3
     REFRESH_ROUTES = 4
     REPLICAS_SURVEYED = 5
-    TLS_DROPPED = 6
-    WAIT_REFUSED = 7
-    INFO_REFUSED = 8
-    CHANNELS_REFUSED = 9
-    ENGINE_STOPPED = 10
+    REPLICAS_FELL_SHORT = 6
+    RESCHEDULE = 7
+    TLS_DROPPED = 8
+    WAIT_REFUSED = 9
+    INFO_REFUSED = 10
+    CHANNELS_REFUSED = 11
+    ENGINE_STOPPED = 12
 
 def define_script(
     kind: Kind,
@@ -132,21 +134,43 @@ class Session:
         lease_ms: int,
         timeout_ns: int,
         retry_ns: int,
-        replicas: int | None,
+        follows_replicas: bool,
         broadcasts: bool,
         group_count: int,
         pooled_blocks: list[mmap.mmap],
         tell: Callable[[Any, Any, Any], None],
     ) -> Self: ...
     @property
-    def calls_by_slot(self) -> bool: ...
+    def shares_calls(self) -> bool: ...
     def silence_s(self, role: Role) -> float: ...
     def read_metrics(self) -> list[bytes]: ...
     def drop_ended_owners(self) -> None: ...
     def take_events(self, timeout_ns: int) -> list[tuple[EventKind, tuple[Any, ...]]]: ...
-    def attach(self, node: int, role: Role, connected: socket.socket, encrypted: bool) -> None: ...
+    def attach(
+        self,
+        node: int,
+        role: Role,
+        connected: socket.socket,
+        *,
+        encrypted: bool,
+        has_one_server: bool,
+        answers_info: bool,
+        has_channels: bool,
+    ) -> None: ...
     def end_connecting(self, node: int, problem: bytes, rejection: Outcome) -> None: ...
-    def require_replicas(self, node: int, count: int) -> None: ...
+    def set_replica_policy(
+        self,
+        node: int,
+        *,
+        required: int,
+        present: int,
+        listed: int,
+        confirmed_until_ns: int,
+        confirms_grants: bool,
+        problem: bytes,
+    ) -> None: ...
+    def survey(self, node: int) -> None: ...
+    def reschedule(self) -> None: ...
     def reconnect(self, node: int) -> None: ...
     def set_routes(self, ranges: list[tuple[int, int, bytes]]) -> None: ...
     def begin_closing(self) -> None: ...

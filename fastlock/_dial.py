@@ -3,7 +3,10 @@
 import os
 import socket
 import ssl
-from typing import Any, Self, cast
+from collections.abc import Sequence
+from contextlib import suppress
+from inspect import signature
+from typing import Any, Self, TypeAlias, cast
 
 import redis
 from redis.backoff import NoBackoff
@@ -11,7 +14,16 @@ from redis.retry import Retry
 
 from fastlock._address import Endpoint
 
-PASSING_ERRORS = ("BUSY", "MASTERDOWN", "CLUSTERDOWN")
+Command: TypeAlias = Sequence[str | bytes | int]
+
+PASSING_ERRORS = ("BUSY", "MASTERDOWN", "CLUSTERDOWN", "MISCONF")
+NAME_MISMATCHES = (62, 64)  # OpenSSL's codes, for a host name and for an IP address.
+# These turn off CLIENT SETINFO, at which some proxies hang up. redis-py 7 renamed them.
+NO_GREETING = (
+    {"driver_info": None}
+    if "driver_info" in signature(redis.connection.AbstractConnection).parameters
+    else {"lib_name": None, "lib_version": None}
+)
 TLS_FILE_SETTINGS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
@@ -25,6 +37,31 @@ class Rejected(Unreachable):
 
 class Refused(Unreachable):
     """The server does not have this command, or does not let this user run it."""
+
+
+class HungUp(Unreachable):
+    """The other end closed the connection."""
+
+
+class _WrongName(Rejected):
+    """The certificate is good, but for another name."""
+
+
+class _ToAddress(redis.Connection):
+    """Connects to `address`, while `host` is the name that the certificate must have."""
+
+    address: str
+
+    def _connect(self) -> Any:
+        name, self.host = self.host, self.address
+        try:
+            return super()._connect()  # type: ignore[no-untyped-call]
+        finally:
+            self.host = name
+
+
+class _TlsConnection(redis.SSLConnection, _ToAddress):
+    pass
 
 
 class TlsSocket:
@@ -52,34 +89,57 @@ class Dialled:
         for setting in TLS_FILE_SETTINGS:  # The ssl module's own error does not say which.
             if (path := endpoint.settings.get(setting)) and not os.access(path, os.R_OK):
                 raise Rejected(f"cannot read the file of {setting}, {path}")
-        place: dict[str, Any] = {"host": endpoint.host, "port": endpoint.port}
-        connection_class: Any = redis.SSLConnection if endpoint.encrypted else redis.Connection
+        # A node that was announced by its address may have a certificate for the seed's name only.
+        *names, last = dict.fromkeys([endpoint.host, *endpoint.seed_names])
+        for name in names:
+            with suppress(_WrongName):
+                self._connect(name, timeout_s)
+                return
+        self._connect(last, timeout_s)
+
+    def _connect(self, tls_name: str, timeout_s: float) -> None:
+        endpoint = self.endpoint
+        place: dict[str, Any] = {"host": tls_name, "port": endpoint.port}
+        connection_class: Any = _TlsConnection if endpoint.encrypted else redis.Connection
         if endpoint.path:
             place, connection_class = {"path": endpoint.path}, redis.UnixDomainSocketConnection
         try:
             self._connection = connection_class(
                 **place,
                 **endpoint.settings,
+                **NO_GREETING,
                 protocol=2,
                 socket_timeout=timeout_s,
                 socket_connect_timeout=timeout_s,
                 retry=Retry(NoBackoff(), 0),
             )
+            self._connection.address = endpoint.host
             self._connection.connect()
+            self.peer: str = "" if endpoint.path else self._connection._sock.getpeername()[0]
         except (redis.RedisError, OSError, TypeError) as error:
             raise self._explain(error, Rejected) from None
 
     def ask(self, *command: str | bytes | int) -> Any:
         """The raw reply."""
+        (reply,) = self.ask_all([command])
+        if isinstance(reply, redis.ResponseError):
+            raise self._explain(reply, Refused)
+        return reply
+
+    def ask_all(self, commands: Sequence[Command]) -> list[Any]:
+        """The replies, in one round trip. An error reply is returned as a ResponseError."""
         try:
-            self._connection.send_command(*command)
-            return self._connection.read_response()
+            if commands:
+                self._connection.send_packed_command(self._connection.pack_commands(commands))
+            return [self._read_reply() for _ in commands]
         except (redis.RedisError, OSError) as error:
             raise self._explain(error, Refused) from None
 
-    def info(self) -> dict[str, str]:
-        lines = self.ask("INFO").decode(errors="replace").splitlines()
-        return dict(line.split(":", 1) for line in lines if ":" in line)
+    def _read_reply(self) -> Any:
+        try:
+            return self._connection.read_response()
+        except redis.ResponseError as error:
+            return error.with_traceback(None)
 
     def take_socket(self) -> socket.socket:
         """The connected socket, which redis-py forgets. It has no public call for this."""
@@ -104,8 +164,10 @@ class Dialled:
         if isinstance(error, redis.ResponseError) and not text.startswith(PASSING_ERRORS):
             return for_error_reply(f"{self.endpoint} said: {text}")
         if isinstance(error, TypeError) or isinstance(cause, ssl.SSLCertVerificationError):
-            return Rejected(f"cannot connect to {self.endpoint}: {text}")
-        return Unreachable(f"cannot reach {self.endpoint}: {text}")
+            kind = _WrongName if getattr(cause, "verify_code", 0) in NAME_MISMATCHES else Rejected
+            return kind(f"cannot connect to {self.endpoint}: {text}")
+        hung_up = type(error) is redis.ConnectionError
+        return (HungUp if hung_up else Unreachable)(f"cannot reach {self.endpoint}: {text}")
 
 
 def as_text(reply: Any) -> Any:

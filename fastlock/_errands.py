@@ -31,7 +31,7 @@ class Errands:
         time.sleep(max(0, self._next_try_ns.get(subject, 0) - monotonic_ns()) / 1e9)
         self._next_try_ns[subject] = monotonic_ns() + self._interval_ns
 
-    def start(self, subject: object, errand: Callable[[], None]) -> None:
+    def start(self, subject: object, errand: Callable[[], object]) -> None:
         """Unless one on the same subject is under way."""
 
         def run() -> None:

@@ -30,7 +30,7 @@ class NameInUse(FastlockError):
 
 
 class UnsafeServer(FastlockError):
-    """The server may evict keys, and so locks that are held."""
+    """Locks cannot be right on this server: it may evict keys, or is not supported."""
 
 
 class ClientClosed(FastlockError):

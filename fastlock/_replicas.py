@@ -1,139 +1,195 @@
-"""When `replicas="auto"` waits for a replica's acknowledgement.
+"""The rule of `replicas="auto"`.
 
-A master whose replica has just been promoted reports no replicas, exactly like one whose replica
-has died. So the requirement outlives the replica until something else tells the two apart.
+A grant or renewal counts when every server that could become the master has it, or when whoever
+picks the master has just confirmed this one.
 
-The engine raises the requirement by itself, and only this file lifts it. Several threads run
-here with no mutex. `stands` is set after the engine's requirement is raised and cleared before
-it is lifted, so none is left with nobody to review it; and after any change the engine surveys
-the replicas again, so one that was lifted on old news comes back.
+A master whose replica has been promoted reports one replica less, exactly like one whose replica
+has died. So a replica that goes missing is still required until the sentinels, the other masters
+or, failing those, the address tell the two apart. Nothing here does I/O or reads a clock.
 """
 
-import math
-import re
-from collections import defaultdict
-from contextlib import suppress
+import ipaddress
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
-from fastlock._address import Endpoint
-from fastlock._cluster import ClusterMap, misses_a_replica
-from fastlock._core import Session, monotonic_ns
-from fastlock._dial import Dialled, Refused
-from fastlock._errands import Errands
-from fastlock._sentinel import Sentinels
+from fastlock._server_info import ServerInfo
+from fastlock._types import MS, NEVER_NS, SECOND
 
-# A master lists a replica whose host has died as online for a minute more. The engine's survey,
-# in src/engine/replies.pxi, has the same limit.
-MAX_LAG_S = 3
+Place: TypeAlias = tuple[str, int]
 
-
-@dataclass
-class Requirement:
-    """The state of one master."""
-
-    stands: bool = False
-    had_replicas: bool = False
-    lifted: bool = False  # Then a replica that is listed but silent does not raise it again.
-    alone_since_ns: int | None = None
-
-    def note_replica(self) -> None:
-        self.stands = self.had_replicas = True
-        self.alone_since_ns = None
-
-    def note_none(self) -> None:
-        if self.alone_since_ns is None:
-            self.alone_since_ns = monotonic_ns()
+MAX_SILENT_S = 2  # A replica reports to its master every second.
+# Sentinels and masters ping once a second, so less than this leaves no time to renew within.
+MIN_DETECTION_NS = 2000 * MS
+SHORTFALL = "too few replicas acknowledged the write: see that they keep up with the master"
 
 
-class ReplicaGuard:
-    def __init__(
-        self,
-        session: Session,
-        patience_ns: int,
-        errands: Errands,
-        sentinels: Sentinels | None,
-        cluster: ClusterMap,
-    ) -> None:
-        self._session = session
-        self._patience_ns = patience_ns
-        self._errands = errands
-        self._sentinels = sentinels
-        self._cluster = cluster
-        self._requirements: defaultdict[int, Requirement] = defaultdict(Requirement)
+class Policy(NamedTuple):
+    """What src/engine/replication.pxi enforces."""
 
-    def forget(self, node: int) -> None:
-        """Another server has taken the node's place."""
-        self._requirements.pop(node, None)
+    required: int
+    present: int
+    confirmed_until_ns: int = 0
+    confirms_grants: bool = True
+    problem: str = SHORTFALL
 
-    def connected(self, node: int, connection: Dialled, info: dict[str, str]) -> None:
-        """Decide before the engine gets the connection."""
-        requirement = self._requirements[node]
-        listed = [line for line in info.values() if ",state=" in line]
-        online = [line for line in listed if ",state=online" in line]
-        silent = sum(int(lag) > MAX_LAG_S for lag in re.findall(r",lag=(\d+)", " ".join(online)))
-        attached = len(listed) - silent
-        if len(online) > silent or (online and not (requirement.stands or requirement.lifted)):
-            requirement.note_replica()
-        if len(online) > silent:
-            required = True
-        elif not (requirement.stands or self._is_suspect(node, connection, attached)):
-            required = False
-        elif (verdict := self._vouch_for(node, connection.endpoint, attached)) is not None:
-            required = not verdict
-        elif self._has_run_out(requirement):
-            self._session.reconnect(node)  # Older connections may lead to an older master.
-            required = False
-        else:
-            required = requirement.stands
-        if required:
-            self._session.require_replicas(node, 1)
-            self._requirements[node].stands = True
-        else:
-            self._lift(node)
 
-    def surveyed(self, node: int, master: Endpoint, responsive: int, attached: int) -> None:
-        """The engine reports this about once a second while it writes."""
-        requirement = self._requirements[node]
-        if responsive:
-            requirement.note_replica()
-        elif requirement.stands:
-            requirement.note_none()
-            self._errands.start(node, lambda: self._review(node, master, attached, requirement))
+@dataclass(frozen=True)
+class Vote:
+    """What one sentinel, or one master of a Cluster, thinks of a master and its replicas."""
 
-    def _review(self, node: int, master: Endpoint, attached: int, requirement: Requirement) -> None:
-        verdict = self._vouch_for(node, master, attached)
-        if requirement is not self._requirements[node] or requirement.alone_since_ns is None:
-            return  # The master has been replaced, or a replica has come, meanwhile.
-        if verdict:
-            self._lift(node)
-        elif verdict is None and self._has_run_out(requirement):
-            self._session.reconnect(node)  # A fresh connection has the last word.
+    hears_master: bool  # It takes it for the master, and does not think it down.
+    heard_until_ns: int  # It cannot declare the master down before then.
+    known: frozenset[Place]  # The replicas that it could promote, were they up.
+    alive: frozenset[Place]
 
-    def _is_suspect(self, node: int, connection: Dialled, attached: int) -> bool:
-        """Whether a master that we never saw with a replica may yet have been replaced."""
-        with suppress(Refused):
-            return bool(self._sentinels) or (node != 0 and misses_a_replica(connection, attached))
+
+@dataclass(frozen=True)
+class Poll:
+    """The votes of those who pick the master, and what it takes for them to decide."""
+
+    votes: Sequence[Vote]
+    votes_to_uphold: int  # With so many that hear the master, nobody has replaced it.
+    votes_to_confirm: int  # With so many, nobody can start to.
+    votes_to_declare: int  # So many must have declared a replica down.
+    detection_ns: int  # How long they take to declare a master down; 0 if that is not known.
+    doubt_problem: str  # What callers are told while the master is not upheld,
+    waiting_problem: str  # and while it is upheld but cannot be confirmed.
+    vetoed: bool = False  # A failover is under way, or over.
+    deposed: frozenset[Place] = frozenset()  # Former masters that are yet to become replicas.
+    shares_addresses: bool = True  # They know a replica by the address that the master lists.
+
+
+class Replicas:
+    """One master's replicas, over time."""
+
+    def __init__(self) -> None:
+        self.listed = 0  # As the engine counts them: whatever is online.
+        self.present: set[Place] = set()  # Those that acknowledge.
+        self.missing_since_ns: dict[Place, int] = {}  # Those that did, and are not yet excused.
+        self._is_observed = False
+        self._syncing: set[Place] = set()
+        self._has_synced: set[Place] = set()
+        self._lagging: dict[Place, int] = {}  # The offset at which each has caught up.
+        self._candidates: set[Place] = set()
+        self._declared: set[Place] = set()
+
+    def observe(self, info: ServerInfo, now_ns: int, acknowledgements: int | None = None) -> bool:
+        """Take in the master's INFO, and the result of a WAIT that fell short. True on a change."""
+        before = self.present, self._syncing, self.listed
+        self._is_observed = "role" in info
+        self.listed = sum(one.online for one in info.replicas)
+        # With no port it is a tool such as redis-cli, which cannot be promoted.
+        attached = {(one.host, one.port): one for one in info.replicas if one.port or one.offset}
+        online = {place: one for place, one in attached.items() if one.online}
+        behind = sorted(
+            (place for place, one in online.items() if one.offset < info.offset),
+            key=lambda place: online[place].offset,
+        )
+        lagging = {
+            place
+            for place in behind
+            if online[place].offset < self._lagging.get(place, 0)
+            or online[place].silent_s > MAX_SILENT_S
+        }
+        if acknowledgements is not None:
+            lagging.update(behind[: max(0, len(online) - acknowledgements)])
+        self._lagging = dict.fromkeys(lagging, info.offset)
+
+        synced = {place for place, one in online.items() if one.offset or place not in behind}
+        # One that is still loading has no lock yet. One that has gone may have had any.
+        loading = online.keys() - synced - self._has_synced
+        had_data = (self.present - loading) | (synced - self._has_synced)
+        self._has_synced = (self._has_synced & online.keys()) | synced
+        self.present = online.keys() - lagging
+        self._syncing = attached.keys() - self.present - self._has_synced
+        for place in had_data - self.present:
+            silent_s = max(0, online[place].silent_s - 1) if place in online else 0
+            self.missing_since_ns.setdefault(place, now_ns - silent_s * SECOND)
+        for place in self.present:
+            self.missing_since_ns.pop(place, None)
+        return before != (self.present, self._syncing, self.listed)
+
+    def judge_by_address(self, now_ns: int, pause_ns: int) -> Policy:
+        """The address, dialled afresh at `now_ns`, has led to this master.
+
+        Holds are kept on that. New grants first pause, which gives the address time to move.
+        """
+        self.missing_since_ns = {
+            place: since_ns
+            for place, since_ns in self.missing_since_ns.items()
+            if now_ns < since_ns + pause_ns
+        }
+        present = len(self.present)
+        if not self.missing_since_ns:
+            return Policy(present, present)
+        problem = (
+            f"a replica has gone missing, so new locks pause for {pause_ns / SECOND:.3g} s in case "
+            "it was promoted: try again then, or raise timeout above that"
+        )
+        return Policy(present + len(self.missing_since_ns), present, NEVER_NS, False, problem)
+
+    def judge_by_poll(self, poll: Poll) -> Policy:
+        agreeing = [] if poll.vetoed else [vote for vote in poll.votes if vote.hears_master]
+        upheld = len(agreeing) >= poll.votes_to_uphold
+        known = self._candidates.union(*(vote.known for vote in poll.votes))
+        if upheld:
+            self._declared = {
+                place
+                for place in known
+                if sum(place not in vote.alive for vote in poll.votes) >= poll.votes_to_declare
+            }
+            self.missing_since_ns.clear()
+        else:  # This is all that the minority side of a partition sees, so it excuses nothing.
+            self._declared.difference_update(*(vote.alive for vote in poll.votes))
+        self._candidates = candidates = known - self._declared
+        if not self._is_observed:  # Without INFO, only WAIT can tell who is there.
+            return Policy(len(candidates), len(candidates))
+
+        can_confirm = poll.detection_ns >= MIN_DETECTION_NS
+        accounted_for = self.present
+        if upheld and not can_confirm:  # Or every new replica would stop locking while it syncs.
+            accounted_for = accounted_for | self._syncing | poll.deposed
+        missing = _count_absent(candidates, accounted_for, known, poll.shares_addresses)
+        present = len(self.present)
+        required = present + max(missing, len(self.missing_since_ns))
+        if required == present:
+            return Policy(present, present)
+        if can_confirm and len(agreeing) >= poll.votes_to_confirm:
+            ends_ns = sorted(vote.heard_until_ns for vote in agreeing)
+            until_ns = ends_ns[-poll.votes_to_confirm]
+            return Policy(required, present, until_ns, problem=poll.doubt_problem)
+        waits = upheld and not can_confirm
+        return Policy(
+            required, present, problem=poll.waiting_problem if waits else poll.doubt_problem
+        )
+
+
+def _count_absent(
+    candidates: set[Place], accounted_for: set[Place], known: Collection[Place], comparable: bool
+) -> int:
+    """A replica that the voters may know under another address stands for any one candidate."""
+    strangers = (host for host, port in accounted_for if (host, port) not in known)
+    aliases = sum(not (comparable and is_ip_address(host)) for host in strangers)
+    return max(0, len(candidates - accounted_for) - aliases)
+
+
+def is_ip_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
         return False
+    return True
 
-    def _vouch_for(self, node: int, master: Endpoint, attached: int) -> bool | None:
-        """Whether a master that no replica answers is still the master. None: nobody can say."""
-        with suppress(Refused):
-            if self._sentinels:
-                # A master that was just promoted has yet to be joined by the one it replaced.
-                had_replicas = self._requirements[node].had_replicas
-                verdict = self._sentinels.vouch_for(master, attached if had_replicas else math.inf)
-                if not verdict and self._sentinels.master() != master:
-                    self._session.reconnect(node)
-                return verdict
-            if node != 0:
-                return self._cluster.vouch_for(master, attached)
+
+def slow_failover_advice(setting: str, value_ms: int, lease_ms: int, slack: float) -> str | None:
+    """None if a hold outlasts a failover that takes `slack` times that setting, and 2 s more."""
+    longest_ms = int((lease_ms * 2 / 3 - 2000) / slack)
+    if value_ms <= longest_ms:
         return None
-
-    def _has_run_out(self, requirement: Requirement) -> bool:
-        """With nobody to ask, time decides: by now a promoted replica would have the address."""
-        since_ns = requirement.alone_since_ns
-        return since_ns is not None and monotonic_ns() - since_ns >= self._patience_ns
-
-    def _lift(self, node: int) -> None:
-        self._requirements[node] = Requirement(lifted=True)
-        self._session.require_replicas(node, 0)
+    needed_s = -(-int(value_ms * slack + 2000) * 3 // 2000)
+    lower = f"set it to {longest_ms // 1000 * 1000} or less, or " if longest_ms >= 1000 else ""
+    return (
+        f"with {setting} at {value_ms}, a failover outlasts the locks that are held: {lower}raise "
+        f"watchdog_lease from {lease_ms / 1000:g} s to {needed_s} s"
+    )

@@ -17,7 +17,8 @@ ARGUMENTS_OF_AN_ACTION = "FLDOWC"
 @cache
 def _source(*parts: str) -> bytes:
     """The files joined. Comments are left out, so that rewording one keeps the digest."""
-    text = "".join((files("fastlock") / "lua" / f"{part}.lua").read_text() for part in parts)
+    folder = files("fastlock") / "lua"
+    text = "".join((folder / f"{part}.lua").read_text() for part in ("hash", *parts))
     lines = (line.strip() for line in text.splitlines())
     return "\n".join(line for line in lines if line and not line.startswith("--")).encode()
 

@@ -1,15 +1,29 @@
-"""Asks Sentinel who the master is."""
+"""Asks Sentinel who the master is, and what it thinks of that master and its replicas."""
 
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
+from typing import Any
 
 from fastlock._address import Address, Endpoint
-from fastlock._dial import Dialled, Rejected, Unreachable, as_record, as_text
+from fastlock._core import monotonic_ns
+from fastlock._dial import Dialled, Refused, Rejected, Unreachable, as_record, as_text
 from fastlock._errands import Rest, canvass
+from fastlock._host_names import has_left
+from fastlock._replicas import MIN_DETECTION_NS, Place, Poll, Vote, slow_failover_advice
+from fastlock._types import MS, TRUSTED_NS_PER_MS
 
-FLAGS_OF_DOUBT = {"s_down", "o_down", "failover_in_progress"}
 WATCH_INTERVAL_S = 1
+NAME_CHECK_INTERVAL_S = 5
+DOUBT_PROBLEM = (
+    "a replica is missing, and too few sentinels confirm that this is still the master: restore "
+    "the sentinels or the network, or run SENTINEL RESET if some were removed for good"
+)
+WAITING_PROBLEM = (
+    "a replica is missing, and the sentinels have not declared it down: to lock meanwhile, set "
+    f"down-after-milliseconds to {MIN_DETECTION_NS // MS} or more"
+)
 
 
 @dataclass(frozen=True)
@@ -19,109 +33,179 @@ class Opinion:
     sentinel: Endpoint
     sentinel_id: str
     peers: dict[str, Endpoint]  # By id.
+    peers_down: frozenset[str]
     master: Endpoint
     epoch: int
-    in_doubt: bool
-    known_replicas: int
-    live_replicas: int
-    votes_needed: int
+    quorum: int
+    down_after_ms: int
+    is_failing_over: bool
+    deposed: frozenset[Place]
+    vote: Vote
+
+
+def _place(record: dict[str, Any]) -> Place:
+    return record["ip"], int(record["port"])
+
+
+def _has_flag(record: dict[str, Any], *flags: str) -> bool:
+    return not set(flags).isdisjoint(record["flags"].split(","))
+
+
+def _alive(replicas: list[dict[str, Any]]) -> frozenset[Place]:
+    return frozenset(_place(one) for one in replicas if not _has_flag(one, "s_down"))
+
+
+def failover_advice(down_after_ms: int, lease_ms: int) -> str | None:
+    return slow_failover_advice("Sentinel's down-after-milliseconds", down_after_ms, lease_ms, 1)
 
 
 class Sentinels:
     def __init__(self, address: Address, timeout_s: float) -> None:
-        self._login = address.seeds[0]
+        self._address = address
         self._service = address.service
         self._timeout_s = timeout_s
-        # The most useful first. Replaced whole, since several threads use it.
+        # The given ones and their peers, most useful first. Replaced whole, since several threads
+        # use it.
         self._sentinels = list(address.sentinels)
+        self._given_ids: set[str] = set()
 
     def master(self) -> Endpoint:
         problems = []
         for sentinel in self._sentinels:
             try:
                 with Dialled(sentinel, self._timeout_s) as connection:
-                    master = self._master_according_to(connection)
+                    master = self._endpoint_at(self._master_according_to(connection))
             except Unreachable as error:
                 problems.append((isinstance(error, Rejected), str(error)))
             else:
-                self._prefer(sentinel)
+                self._sentinels = list(dict.fromkeys([sentinel, *self._sentinels]))
                 return master
         kind = Rejected if all(for_good for for_good, _ in problems) else Unreachable
         raise kind(max(problems, default=(True, "no sentinel was given"))[1])
 
-    def watch(self) -> Generator[Endpoint | None, None, None]:
-        """The master, or None if nobody says, once a second and over one connection."""
+    def watch(self) -> Generator[tuple[Endpoint, frozenset[Place]] | None, None, None]:
+        """The master and its live replicas, or None if nobody says, once a second."""
         with Rest() as rest:
             while True:
                 rest.take(WATCH_INTERVAL_S)
                 try:
                     with Dialled(self._sentinels[0], self._timeout_s) as connection:
-                        while connection.endpoint == self._sentinels[0]:
-                            yield self._master_according_to(connection)
-                            rest.take(WATCH_INTERVAL_S)
+                        yield from self._watch_through(connection, rest)
                 except Unreachable:
                     with suppress(Unreachable):
                         self.master()  # Finds one that answers.
                 yield None
 
-    def prefer_the_best_informed(self) -> None:
-        """A sentinel that is cut off from the others names the old master for ever."""
-        self._opinions()
+    def _watch_through(
+        self, connection: Dialled, rest: Rest
+    ) -> Generator[tuple[Endpoint, frozenset[Place]], None, None]:
+        for second in count(1):
+            master, replicas = self._master_according_to(connection), []
+            with suppress(Refused):
+                replicas = self._records(connection, "REPLICAS")
+            yield self._endpoint_at(master), _alive(replicas)
+            rest.take(WATCH_INTERVAL_S)
+            if connection.endpoint != self._sentinels[0] or (
+                second % NAME_CHECK_INTERVAL_S == 0
+                and has_left(connection.endpoint, [connection.peer])
+            ):
+                return
 
-    def vouch_for(self, master: Endpoint, attached_replicas: float) -> bool:
-        """Whether enough sentinels say that this is the master, and that no live replica left it.
+    def poll(self, master: Endpoint) -> Poll:
+        """Raises Refused if the user may not ask."""
+        opinions = self.opinions()
+        ours = [one for one in opinions if one.master == master]
+        answered = {one.sentinel_id for one in opinions}
+        total = len(answered.union(*(one.peers for one in opinions)))
+        majority = total // 2 + 1
+        # Any `quorum` of them can start a failover, but not those that the others cannot reach.
+        to_confirm = max(majority, total - min((one.quorum for one in ours), default=total) + 1)
+        isolated = frozenset.intersection(*(one.peers_down for one in ours)) if ours else ()
+        return Poll(
+            votes=[one.vote for one in ours],
+            votes_to_uphold=max(majority, to_confirm - len(set(isolated) - answered)),
+            votes_to_confirm=to_confirm,
+            votes_to_declare=len(ours),  # Any one of them may be the one that promotes.
+            detection_ns=min((one.down_after_ms for one in ours), default=0) * MS,
+            doubt_problem=DOUBT_PROBLEM,
+            waiting_problem=WAITING_PROBLEM,
+            vetoed=any(one.is_failing_over for one in ours)
+            or any(one.master != master for one in opinions[:1]),
+            deposed=frozenset().union(*(one.deposed for one in ours)),
+        )
 
-        Raises Refused if the user may not ask.
+    def opinions(self) -> list[Opinion]:
+        """From every sentinel that answers, the best informed first, which is then preferred.
+
+        One that is cut off from the others names the old master for ever.
         """
-        opinions = self._opinions()
-        if not opinions or opinions[0].master != master:
-            return False
-        if not any(opinion.known_replicas for opinion in opinions):
-            return True  # There is nothing to promote.
-        agreeing = [opinion for opinion in opinions if opinion.master == master]
-        votes = sum(opinion.live_replicas <= attached_replicas for opinion in agreeing)
-        return votes >= opinions[0].votes_needed and not any(one.in_doubt for one in agreeing)
-
-    def _opinions(self) -> list[Opinion]:
-        """From every sentinel that answers, the newest first."""
-        given = self._sentinels
+        given, asked = self._address.sentinels, self._sentinels
+        answers = canvass(asked, self._opinion_of, self._timeout_s)
+        # If the given addresses now lead to other sentinels, the peers of the old ones are dropped.
+        roots = [one for one in answers if one.sentinel in given]
+        self._given_ids.update(one.sentinel_id for one in roots)
+        peers = {id_: at for one in roots or answers for id_, at in one.peers.items()}
         # By id, so that one sentinel known under two addresses has one vote.
-        by_id = {one.sentinel_id: one for one in canvass(given, self._opinion_of, self._timeout_s)}
-        peers = {peer_id: at for one in by_id.values() for peer_id, at in one.peers.items()}
-        unasked = [at for peer_id, at in peers.items() if peer_id not in by_id and at not in given]
-        if unasked and len(given) <= max(one.votes_needed for one in by_id.values()):
-            for opinion in canvass(unasked, self._opinion_of, self._timeout_s):
-                by_id[opinion.sentinel_id] = opinion
-        ranked = sorted(by_id.values(), key=lambda one: (-one.epoch, one.sentinel != given[0]))
+        by_id = {one.sentinel_id: one for one in answers if one.sentinel_id in peers}
+        by_id |= {one.sentinel_id: one for one in roots or answers}
+        others = {id_: at for id_, at in peers.items() if id_ not in self._given_ids}
+        unasked = [at for id_, at in others.items() if id_ not in by_id and at not in asked]
+        with suppress(Refused):
+            late = canvass(unasked, self._opinion_of, self._timeout_s)
+            by_id = {one.sentinel_id: one for one in late} | by_id
+        ranked = sorted(by_id.values(), key=lambda one: (-one.epoch, one.sentinel != asked[0]))
         if ranked:
-            self._prefer(ranked[0].sentinel)
+            self._sentinels = list(dict.fromkeys([ranked[0].sentinel, *given, *others.values()]))
         return ranked
 
-    def _prefer(self, sentinel: Endpoint) -> None:
-        self._sentinels = [sentinel, *(other for other in self._sentinels if other != sentinel)]
+    def _endpoint_at(self, place: Place) -> Endpoint:
+        return self._address.seeds[0].at(self._address.forced_master_host or place[0], place[1])
 
-    def _master_according_to(self, connection: Dialled) -> Endpoint:
+    def _master_according_to(self, connection: Dialled) -> Place:
         place = as_text(connection.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service))
         if not place:
             raise Rejected(f"sentinel {connection.endpoint} knows no service {self._service!r}")
-        return self._login.at(place[0], int(place[1]))
+        if (least := self._address.min_other_sentinels) and least > len(
+            self._records(connection, "SENTINELS")
+        ):
+            raise Unreachable(
+                f"sentinel {connection.endpoint} knows fewer than min_other_sentinels={least}"
+            )
+        return place[0], int(place[1])
+
+    def _records(self, connection: Dialled, subject: str) -> list[dict[str, Any]]:
+        return [*map(as_record, connection.ask("SENTINEL", subject, self._service))]
 
     def _opinion_of(self, connection: Dialled) -> Opinion:
-        master = self._master_according_to(connection)
+        sent_ns = monotonic_ns()
         state = as_record(connection.ask("SENTINEL", "MASTER", self._service))
-        replicas = [*map(as_record, connection.ask("SENTINEL", "REPLICAS", self._service))]
-        peers = map(as_record, connection.ask("SENTINEL", "SENTINELS", self._service))
-        # Late in a failover, the flags still describe the master that has been replaced.
-        describes_master = self._login.at(state["ip"], int(state["port"])) == master
-        majority = (int(state["num-other-sentinels"]) + 1) // 2 + 1
+        servers = [state, *self._records(connection, "REPLICAS")]
+        peers = self._records(connection, "SENTINELS")
+        master = self._master_according_to(connection)
+        # Late in a failover the new master is still listed as a replica, and the old as master.
+        own = next((one for one in servers if _place(one) == master), state)
+        replicas = [one for one in servers if one is not own and one.get("slave-priority") != "0"]
+        down_after_ms = int(state["down-after-milliseconds"])
+        heard_ms = down_after_ms - int(own["last-ok-ping-reply"])
         return Opinion(
             sentinel=connection.endpoint,
             sentinel_id=as_text(connection.ask("SENTINEL", "MYID")),
-            peers={p["runid"]: connection.endpoint.at(p["ip"], int(p["port"])) for p in peers},
-            master=master,
+            peers={peer["runid"]: connection.endpoint.at(*_place(peer)) for peer in peers},
+            peers_down=frozenset(peer["runid"] for peer in peers if _has_flag(peer, "s_down")),
+            master=self._endpoint_at(master),
             epoch=int(state["config-epoch"]),
-            in_doubt=describes_master and not FLAGS_OF_DOUBT.isdisjoint(state["flags"].split(",")),
-            known_replicas=len(replicas),
-            live_replicas=sum("s_down" not in replica["flags"] for replica in replicas),
-            votes_needed=max(majority, int(state["quorum"])),
+            quorum=int(state["quorum"]),
+            down_after_ms=down_after_ms,
+            is_failing_over=_has_flag(own, "o_down", "failover_in_progress"),
+            deposed=frozenset(
+                _place(one)
+                for one in replicas
+                if one["role-reported"] == "master" and one.get("master-host", "?") == "?"
+            ),
+            vote=Vote(
+                hears_master=not _has_flag(own, "s_down"),
+                heard_until_ns=sent_ns + heard_ms * TRUSTED_NS_PER_MS,
+                known=frozenset(map(_place, replicas)),
+                alive=_alive(replicas),
+            ),
         )

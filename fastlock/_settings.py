@@ -12,6 +12,8 @@ class Settings:
     timeout_ns: int
     retry_interval_ns: int
     replicas: int | None  # None: "auto".
+    cluster_node_timeout_ms: int | None
+    prefix: bytes
     allow_eviction: bool
     broadcast: bool
     metric_groups: tuple[str, ...]

@@ -45,10 +45,11 @@ class AnyStripe(Target):
     def _acquire(self, terms: Terms) -> Plan[BaseHold | None]:
         start = _random.randrange(len(self._stripes))
         stripes = self._stripes[start:] + self._stripes[:start]
-        # One call stops at its first winner. Calls to different slots cannot, so they go in turn.
-        step = 1 if self.client._session().calls_by_slot else STRIPES_PER_CALL
-        for first in range(0, len(stripes), step):
-            attempts = [stripe.acquire(terms) for stripe in stripes[first : first + step]]
+        while stripes:
+            # One call stops at its first winner. Separate calls cannot, so they go in turn.
+            count = STRIPES_PER_CALL if self.client._session().shares_calls else 1
+            attempts = [stripe.acquire(terms) for stripe in stripes[:count]]
+            del stripes[:count]
             yield from run_all(attempts)
             if winners := [attempt for attempt in attempts if attempt.value]:
                 for surplus in winners[1:]:

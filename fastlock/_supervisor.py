@@ -33,7 +33,7 @@ class Supervisor:
             lease_ms=settings.watchdog_lease_ms,
             timeout_ns=settings.timeout_ns,
             retry_ns=settings.retry_interval_ns,
-            replicas=settings.replicas,
+            follows_replicas=settings.replicas is None,
             broadcasts=settings.broadcast,
             group_count=1 + len(settings.metric_groups),
             pooled_blocks=[block.memory for block in self._pooled],
@@ -53,7 +53,8 @@ class Supervisor:
                 self.session.drop_ended_owners()
                 sweep_ns = monotonic_ns() + self._sweep_interval_ns
             call_those_left()
-            for kind, details in self.session.take_events(max(0, sweep_ns - monotonic_ns())):
+            due_ns = sweep_ns if _exiting else min(sweep_ns, self._connector.tick(monotonic_ns()))
+            for kind, details in self.session.take_events(max(0, due_ns - monotonic_ns())):
                 try:
                     self._handle(kind, *details)
                 except Exception:
@@ -80,8 +81,9 @@ class Supervisor:
             case EventKind.REFRESH_ROUTES:
                 spawn_or_run(connector.routes_wanted)
             case EventKind.REPLICAS_SURVEYED:
-                node, _, online, attached = details
-                connector.replicas_surveyed(node, online, attached)
+                connector.replicas_surveyed(details[0], details[3])
+            case EventKind.REPLICAS_FELL_SHORT:
+                connector.replicas_fell_short(details[0], details[2])
             case EventKind.TLS_DROPPED:
                 details[0].close()
             case EventKind.INFO_REFUSED:
@@ -89,9 +91,10 @@ class Supervisor:
             case EventKind.WAIT_REFUSED:
                 connector.warn_once("WAIT is refused, so a failover can lose a lock")
             case EventKind.CHANNELS_REFUSED:
-                connector.warn_once("SUBSCRIBE is refused, so waiters poll once a second")
+                connector.warn_once("SUBSCRIBE is refused, so waiters poll")
             case EventKind.ENGINE_STOPPED:
                 _running.discard(self.session)
+                connector.close()
                 for block in self._pooled:
                     block.give_up()
                 self.session.finish_closing()

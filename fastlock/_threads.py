@@ -23,6 +23,12 @@ def _unpatched(module: Any, name: str) -> Any:
     return monkey.get_original(module.__name__, name) if monkey else getattr(module, name)
 
 
+def new_mutex() -> _thread.LockType:
+    """One that works between real threads."""
+    mutex: _thread.LockType = _unpatched(_thread, "allocate_lock")()
+    return mutex
+
+
 def spawn(
     body: Callable[[*Arguments], object], *arguments: *Arguments, lasting: bool = False
 ) -> None:

@@ -12,4 +12,6 @@ Server: TypeAlias = (
 )
 
 MS = 1_000_000  # In nanoseconds.
+SECOND = 1000 * MS
+TRUSTED_NS_PER_MS = MS - MS // 100  # Of a span on another clock, which may run 1% faster.
 NEVER_NS = 2**63 - 1

@@ -1,6 +1,7 @@
 """What the subcommands share: failing, options and tables."""
 
 import argparse
+import math
 import re
 import sys
 from collections.abc import Sequence
@@ -23,6 +24,26 @@ def complain(message: str) -> None:
 def glob_escaped(text: str) -> str:
     """A Redis glob that matches only this text."""
     return re.sub(r"[][*?\\]", r"\\\g<0>", text)
+
+
+def seconds_in(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds >= 0:
+        raise argparse.ArgumentTypeError(f"must be a number of seconds, such as 0.5, not {text!r}")
+    return seconds
+
+
+def add_lease_option(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument(
+        "--watchdog-lease",
+        type=seconds_in,
+        default=30,
+        metavar="SECONDS",
+        help=f"{meaning} (default: 30)",
+    )
 
 
 def add_eviction_option(parser: argparse.ArgumentParser) -> None:

@@ -8,14 +8,17 @@ import uuid
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from fastlock._address import Endpoint, address_of
+from fastlock import _cluster, _sentinel
+from fastlock._address import Address, Endpoint, address_of
 from fastlock._blocking import Client
-from fastlock._cli.common import Failure, glob_escaped
+from fastlock._cli.common import Failure, add_lease_option, glob_escaped
 from fastlock._cli.rights import missing_rights
-from fastlock._cli.servers import Connection, Masters
-from fastlock._connector import eviction_policy
-from fastlock._dial import Refused, Unreachable
-from fastlock._errors import FastlockError, printable
+from fastlock._cli.servers import TIMEOUT_S, Masters
+from fastlock._core import lease_ms
+from fastlock._dial import Dialled, Refused, Unreachable
+from fastlock._errors import FastlockError, UnsafeServer, printable
+from fastlock._handshake import Handshake, shake_hands
+from fastlock._server_info import ServerInfo
 
 OLDEST_VERSION = (6, 2)
 ROUND_TRIPS = 21
@@ -29,7 +32,7 @@ class Finding(NamedTuple):
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
-    """It has only the common options."""
+    add_lease_option(parser, "the clients' watchdog_lease, which a failover must fit into")
 
 
 def _version(info: dict[str, str]) -> Finding:
@@ -40,25 +43,49 @@ def _version(info: dict[str, str]) -> Finding:
     return Finding("ok", "version", f"{product} {version}")
 
 
-def _eviction(info: dict[str, str]) -> Finding:
-    if policy := eviction_policy(info):
+def _eviction(info: ServerInfo) -> Finding:
+    if info.eviction == "possible":
         advice = "set maxmemory-policy to noeviction, or give locks a server of their own"
-        return Finding("FAIL", "eviction", f"{policy} may evict held locks: {advice}")
+        return Finding(
+            "FAIL", "eviction", f"{info['maxmemory_policy']} may evict held locks: {advice}"
+        )
+    if info.eviction == "unknown":
+        advice = "see for yourself that maxmemory-policy is noeviction"
+        return Finding("warn", "eviction", f"unknown, since the server hides it: {advice}")
     return Finding("ok", "eviction", "keys are never evicted")
 
 
-def _replicas(info: dict[str, str]) -> Finding:
-    online = sum(",state=online" in value for value in info.values())
-    attached = int(info.get("connected_slaves", 0))
-    if online:
-        return Finding("ok", "replicas", f"{online} online, so each lock waits for one to have it")
-    if attached:
+def _replicas(info: ServerInfo) -> Finding:
+    if online := sum(replica.online for replica in info.replicas):
+        return Finding("ok", "replicas", f"{online} online, and each lock waits for all of them")
+    if attached := len(info.replicas):
         return Finding("warn", "replicas", f"none of {attached} is online: let them finish syncing")
     advice = "add a replica, or use fenced=True where that would do harm"
     return Finding("warn", "replicas", f"none, so a crash of this server frees its locks: {advice}")
 
 
-def _round_trip(connection: Connection) -> Finding:
+def _failover(advice: str | None) -> Finding:
+    if advice:
+        return Finding("warn", "failover", advice)
+    return Finding("ok", "failover", "quick enough for held locks to outlast it")
+
+
+def _sentinel_failover(address: Address, watchdog_lease_ms: int) -> Finding:
+    try:
+        opinions = _sentinel.Sentinels(address, TIMEOUT_S).opinions()
+    except Refused as error:
+        return Finding("warn", "failover", f"unknown: {error}")
+    down_after_ms = max((opinion.down_after_ms for opinion in opinions), default=0)
+    return _failover(_sentinel.failover_advice(down_after_ms, watchdog_lease_ms))
+
+
+def _batching(handshake: Handshake, prefix: bytes) -> Finding:
+    if handshake.identify(prefix, prove=True)[1]:
+        return Finding("ok", "batching", "one server has every name, so names share calls")
+    return Finding("ok", "batching", "this may be a sharding proxy, so each name has its own call")
+
+
+def _round_trip(connection: Dialled) -> Finding:
     times = []
     for _ in range(ROUND_TRIPS):
         started = time.perf_counter()
@@ -72,21 +99,27 @@ def _round_trip(connection: Connection) -> Finding:
     return Finding("ok", "round trip", text)
 
 
-def _examine(endpoint: Endpoint, prefix: str, name: str) -> Iterator[Finding]:
-    with Connection(endpoint) as connection:
+def _examine(endpoint: Endpoint, options: argparse.Namespace, name: str) -> Iterator[Finding]:
+    handshake, prefix = shake_hands(endpoint, TIMEOUT_S), options.prefix
+    info = handshake.info
+    with handshake.connection as connection:
         yield Finding("ok", "reachable", "connected and logged in")
         yield _round_trip(connection)
-        info = {}
-        try:
-            info = connection.info()
-        except Refused:
-            advice = "see for yourself that maxmemory-policy is noeviction"
-            yield Finding("warn", "settings", f"INFO is refused: {advice}")
-        else:
+        info.require_supported(endpoint)
+        if info:
             yield from (_version(info), _eviction(info), _replicas(info))
-        key_rule = f"~{glob_escaped(prefix)}*"
-        clustered = info.get("cluster_enabled") == "1"
-        gaps = list(missing_rights(connection, (prefix + name).encode(), key_rule, clustered))
+        else:
+            yield _eviction(info)
+            yield Finding("warn", "replicas", "unknown, since INFO is refused")
+        if not info.is_cluster_node:
+            yield _batching(handshake, prefix.encode())
+        elif info.replicas:
+            watchdog_lease_ms = lease_ms(options.watchdog_lease, "--watchdog-lease")
+            yield _failover(_cluster.failover_advice(connection, None, watchdog_lease_ms))
+        if handshake.hangs_up:  # It has no users, and would hang up on the probes.
+            return
+        key, key_rule = (prefix + name).encode(), f"~{glob_escaped(prefix)}*"
+        gaps = list(missing_rights(connection, key, key_rule, info.is_cluster_node))
     for need, rules in gaps:
         advice = f"{need.consequence}: give the user {' '.join(rules)}"
         yield Finding("FAIL" if need.essential else "warn", "rights", advice)
@@ -112,17 +145,22 @@ def _show(finding: Finding) -> bool:
 def main(options: argparse.Namespace) -> int:
     name = f"fastlock-doctor:{uuid.uuid4().hex}"
     try:
-        endpoints = Masters(address_of(options.url)).endpoints
+        address = address_of(options.url)
+        endpoints = Masters(address).endpoints
     except Unreachable as error:
         raise Failure(f"{str(error).rstrip('.')}; check --url or FASTLOCK_URL") from None
     failures = 0
     for endpoint in endpoints:
         print(printable(str(endpoint)))
         try:
-            for finding in _examine(endpoint, options.prefix, name):
+            for finding in _examine(endpoint, options, name):
                 failures += _show(finding)
         except Unreachable as error:
             failures += _show(Finding("FAIL", "reachable", str(error)))
+        except UnsafeServer as error:
+            failures += _show(Finding("FAIL", "version", str(error)))
+    if address.sentinels:
+        _show(_sentinel_failover(address, lease_ms(options.watchdog_lease, "--watchdog-lease")))
     failures += _show(_trial(options, name))
     if failures:
         raise Failure(f"{failures} of the checks failed")

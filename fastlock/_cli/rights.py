@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from redis.exceptions import NoPermissionError
 
-from fastlock._cli.servers import Command, Connection, tagged
+from fastlock._cli.servers import tagged
+from fastlock._dial import Command, Dialled
 from fastlock._scripts import CLAIM_KEYS, FAIR_KEYS, TOKEN_KEY
 
 CHANNEL_PREFIXES = ("redisson_lock__channel:", "redisson_rwlock:")
@@ -61,12 +62,12 @@ def _needs(key: bytes, clustered: bool, may_delete: bool) -> list[Need]:
             False,
             {"+client|setname": ("client", "setname", "fastlock-doctor")},
         ),
-        Need("waiters poll once a second", False, waking),
+        Need("waiters poll", False, waking),
     ]
 
 
 def missing_rights(
-    connection: Connection, key: bytes, key_rule: str, clustered: bool
+    connection: Dialled, key: bytes, key_rule: str, clustered: bool
 ) -> Iterator[tuple[Need, list[str]]]:
     """Each need that is not met, with the rules to add. It uses the connection up."""
     (deleted,) = connection.ask_all([("del", key)])

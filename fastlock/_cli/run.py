@@ -1,25 +1,20 @@
 """Run a command while holding a lock: flock(1) across machines."""
 
 import argparse
-import math
 import os
 from typing import cast
 
 from fastlock._blocking import Client
 from fastlock._cli.child import Child, Signals
-from fastlock._cli.common import Failure, add_eviction_option, complain
+from fastlock._cli.common import (
+    Failure,
+    add_eviction_option,
+    add_lease_option,
+    complain,
+    seconds_in,
+)
 from fastlock._core import Hold, NamedTarget, make_terms, run_blocking
 from fastlock._errors import Interrupted, LockLost, Unavailable
-
-
-def _seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not seconds >= 0:
-        raise argparse.ArgumentTypeError(f"must be a number of seconds, such as 0.5, not {text!r}")
-    return seconds
 
 
 def _exit_status(text: str) -> int:
@@ -33,7 +28,9 @@ def describe(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", metavar="NAME", help="the lock's name")
     add("-n", "--nonblock", "--nb", action="store_true", help="fail rather than wait")
-    add("-w", "--wait", "--timeout", type=_seconds, metavar="SECONDS", help="wait at most so long")
+    add(
+        "-w", "--wait", "--timeout", type=seconds_in, metavar="SECONDS", help="wait at most so long"
+    )
     add(
         *("-E", "--conflict-exit-code"),
         type=_exit_status,
@@ -43,17 +40,11 @@ def describe(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--min-hold",
-        type=_seconds,
+        type=seconds_in,
         metavar="SECONDS",
         help="keep the name taken for so long from the start, even if the command ends sooner",
     )
-    add(
-        "--watchdog-lease",
-        type=_seconds,
-        default=30,
-        metavar="SECONDS",
-        help="how long the lock outlasts a machine that dies (default: 30)",
-    )
+    add_lease_option(parser, "how long the lock outlasts a machine that dies")
     add_eviction_option(parser)
 
 

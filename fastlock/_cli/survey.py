@@ -8,8 +8,8 @@ from typing import Any
 import redis
 from redis.exceptions import AskError, NoPermissionError
 
-from fastlock._cli.servers import Command, Connection, tagged
-from fastlock._dial import Refused
+from fastlock._cli.servers import Connection, tagged
+from fastlock._dial import Command, Refused
 from fastlock._scripts import FAIR_KEYS
 
 OWNER = re.compile(rb"[0-9a-fA-F]+(-[0-9a-fA-F]+){4}:-?[0-9]+(:write)?")

@@ -2,7 +2,7 @@
 -- KEYS: a name per operation.
 -- ARGV: field, lease in ms, per operation.
 -- Answers: 1 won; -1 the key has no expiry; otherwise busy, as -2 less the ms left.
-local call, answers = redis.call, {}
+local answers = {}
 for op = 1, #KEYS do
   local name, field, lease = KEYS[op], ARGV[2 * op - 1], ARGV[2 * op]
   local left = call('pttl', name)
@@ -10,7 +10,7 @@ for op = 1, #KEYS do
     call('hset', name, field, '1')
     call('pexpire', name, lease)
     answers[op] = 1
-  elseif redis.pcall('hexists', name, field) == 1 then
+  elseif on_hash('hexists', name, field) == 1 then
     -- Sent twice. It must write again, or WAIT would have nothing to wait for.
     call('pexpire', name, math.max(left, tonumber(lease)))
     answers[op] = 1

@@ -1,7 +1,8 @@
 -- Shared by the scripts that release.
 
 -- Publish a release; returns how many listeners this node told. `mode` is classic, sharded or
--- both. A user may have no right to the channel, and the release must stand all the same.
+-- both. A user may have no right to the channel, Redis 6 has no SPUBLISH, and odd braces put the
+-- channel in another slot. No such error is raised: the release is done, and waiters also poll.
 local function announce(channel, message, mode)
   local told = 0
   if mode ~= 'classic' then

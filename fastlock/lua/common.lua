@@ -12,7 +12,7 @@ local function busy(left_ms)
 end
 
 local function has_field(name, field)
-  return redis.pcall('hexists', name, field) == 1
+  return on_hash('hexists', name, field) == 1
 end
 
 -- Always writes, so that a WAIT after it has something to wait for.
@@ -52,8 +52,8 @@ end
 
 -- The holders' fields, or nil if the key is not shaped like a Redisson lock.
 local function holders_of(name)
-  local size = redis.pcall('hlen', name)
-  if type(size) ~= 'number' then return nil end
+  local size = on_hash('hlen', name)
+  if not size then return nil end
   local lock_mode = call('hget', name, 'mode')
   if size > 1 and lock_mode ~= 'read' and lock_mode ~= 'write' then return nil end
   local hash, fields = call('hgetall', name), {}

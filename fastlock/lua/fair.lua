@@ -46,7 +46,9 @@ local function rouse_first_java_waiter(op)
   for _, waiter in ipairs(call('lrange', op.helpers[QUEUE], 0, -1)) do
     if not call('zscore', op.helpers[PULSES], waiter) then
       local deadline = digits(now_ms + PULSE_MS + JAVA_WAIT_MS + 1)
-      redis.pcall('zadd', op.helpers[DEADLINES], 'XX', 'GT', deadline, waiter)
+      local reply = redis.pcall('zadd', op.helpers[DEADLINES], 'XX', 'GT', deadline, waiter)
+      -- A full server must still release.
+      if type(reply) == 'table' and not reply.err:find('OOM', 1, true) then error(reply.err) end
       return wake(op, waiter)
     end
   end
@@ -106,7 +108,7 @@ end
 
 -- Also how a waiter gives up.
 function actions.release(op)
-  local released = redis.pcall('hdel', op.name, op.field) == 1
+  local released = on_hash('hdel', op.name, op.field) == 1
   leave(op, op.field)
   call_next(op)
   return released and DONE or GONE

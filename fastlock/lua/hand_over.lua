@@ -6,7 +6,7 @@ local count, answers = #ARGV / 4, {}
 local fenced = #KEYS > count
 for op = 1, count do
   local name, old_field = KEYS[fenced and 2 * op - 1 or op], ARGV[4 * op - 1]
-  if redis.pcall('hexists', name, old_field) == 1 then
+  if on_hash('hexists', name, old_field) == 1 then
     answers[op] = next_token(fenced and KEYS[2 * op], ARGV[4 * op])
     -- The key never ceases to exist, which a migrating slot would not allow.
     call('hset', name, ARGV[4 * op - 3], '1')

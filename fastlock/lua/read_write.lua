@@ -19,8 +19,7 @@ local function lease_left_ms(op, key)
 end
 
 local function mode_of(op)
-  local lock_mode = redis.pcall('hget', op.name, 'mode')
-  return type(lock_mode) == 'string' and lock_mode
+  return on_hash('hget', op.name, 'mode')
 end
 
 -- Other data may have a `mode` field too. Of any two fields of a lock, one is a holder's.
@@ -124,7 +123,7 @@ end
 -- Also how a waiting writer gives up.
 function actions.write_release(op)
   if drop_claim(op) then announce(op.channel, '1', mode) end
-  if redis.pcall('hdel', op.name, op.field) ~= 1 then return GONE end
+  if on_hash('hdel', op.name, op.field) ~= 1 then return GONE end
   if fit_to_readers(op, '1') then
     call('hset', op.name, 'mode', 'read')
     announce(op.channel, '1', mode)

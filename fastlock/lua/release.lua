@@ -4,7 +4,7 @@
 -- Answers: 0 the field is gone; otherwise one more than the listeners told.
 local mode, answers = ARGV[#ARGV], {}
 for op = 1, #KEYS do
-  if redis.pcall('hdel', KEYS[op], ARGV[2 * op - 1]) == 1 then
+  if on_hash('hdel', KEYS[op], ARGV[2 * op - 1]) == 1 then
     answers[op] = 1 + announce(ARGV[2 * op], '0', mode)
   else
     answers[op] = 0

@@ -1,5 +1,4 @@
 -- Shared by the scripts that make a new holder.
-local call = redis.call
 
 -- Lua's own conversion keeps only 14 digits.
 local function digits(number)

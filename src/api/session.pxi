@@ -42,7 +42,7 @@ cdef class Session:
 
     def __cinit__(
         self, *, bytes client_id, int64_t lease_ms, int64_t timeout_ns, int64_t retry_ns,
-        object replicas, bint broadcasts, int group_count, list pooled_blocks, object tell,
+        bint follows_replicas, bint broadcasts, int group_count, list pooled_blocks, object tell,
     ):
         cdef Engine* engine = engine_new()
         self.engine = engine
@@ -59,8 +59,7 @@ cdef class Session:
         engine.silence_ns[<int>RENEWING] = max(
             MIN_SILENCE_NS, min(timeout_ns // 2, lease_ms * MS // 6)
         )
-        engine.follows_replicas = replicas is None
-        engine.default_replicas = replicas or 0
+        engine.follows_replicas = follows_replicas
         engine.broadcasts = broadcasts
         node_at(engine, "", 0)
 
@@ -101,8 +100,10 @@ cdef class Session:
         return self.last_number
 
     @property
-    def calls_by_slot(self):
-        return self.engine.calls_by_slot
+    def shares_calls(self):
+        """Whether any names can go in one call. Only a hint, so read without the mutex."""
+        cdef Link* link = &self.engine.nodes[0].links[<int>COMMANDING]
+        return link.has_one_server and not self.engine.calls_by_slot
 
     def silence_s(self, Role role):
         return self.engine.silence_ns[<int>role] / 1e9
@@ -159,7 +160,9 @@ cdef class Session:
             return (tls,)
         if event.node != NULL:
             address = event.node.address.decode(errors="replace")
-            return event.node.index, address, event.number, event.connected
+            text = b"" if event.text == NULL else <bytes>event.text
+            deallocate(event.text)
+            return event.node.index, address, event.number, text
         if grant == NULL:
             return ()
         key = name_bytes(grant.name)[:grant.name.entry.size].decode()
@@ -172,13 +175,20 @@ cdef class Session:
         engine_unlock(self.engine)
         return details
 
-    def attach(self, int node, Role role, object connected, bint encrypted):
+    def attach(
+        self, int node, Role role, object connected, *, bint encrypted, bint has_one_server,
+        bint answers_info, bint has_channels,
+    ):
         """Take over a connected, non-blocking socket."""
         cdef int fd = connected.fileno()
         engine_lock(self.engine)
         cdef Link* link = &self.engine.nodes[node].links[<int>role]
         cdef bint accepted = self.engine.phase < STOPPED and link.fd < 0
         if accepted:
+            link.has_one_server = has_one_server
+            link.node.refuses_info = not answers_info
+            link.node.refuses_wait = False
+            link.node.lacks_channels = not has_channels
             link_attach(self.engine, link, fd, <void*>connected if encrypted else NULL)
             if encrypted:
                 Py_INCREF(connected)
@@ -200,10 +210,29 @@ cdef class Session:
         self.engine.nudged = True
         engine_unlock(self.engine)
 
-    def require_replicas(self, int node, int count):
+    def set_replica_policy(
+        self, int node, *, int required, int present, int listed, int64_t confirmed_until_ns,
+        bint confirms_grants, bytes problem,
+    ):
+        cdef ReplicaPolicy policy
+        policy.required, policy.present, policy.listed = required, present, listed
+        policy.confirmed_until_ns, policy.confirms_grants = confirmed_until_ns, confirms_grants
+        snprintf(policy.problem, PROBLEM_BYTES, "%s", <char*>problem)
         engine_lock(self.engine)
-        self.engine.nodes[node].replicas_required = count
-        self.engine.nodes[node].surveyed_ns = 0
+        self.engine.nodes[node].replicas = policy
+        self.engine.nodes[node].surveyed_ns = 0  # In case a replica came while this was decided.
+        engine_unlock(self.engine)
+
+    def survey(self, int node):
+        """Have its replicas surveyed, though nothing is being written."""
+        engine_lock(self.engine)
+        self.engine.nodes[node].links[<int>RENEWING].survey_wanted = self.engine.nudged = True
+        engine_unlock(self.engine)
+
+    def reschedule(self):
+        """Wake the supervisor, which has something to do sooner than it thought."""
+        engine_lock(self.engine)
+        emit(self.engine, RESCHEDULE, NULL)
         engine_unlock(self.engine)
 
     def reconnect(self, int node):

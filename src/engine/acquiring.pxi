@@ -2,9 +2,9 @@
 # passed. For the kinds that queue in the process only the first waiter does so.
 
 from libc.stdint cimport int64_t
-from libc.string cimport strlen
 
 cdef int64_t LONGEST_SLEEP_NS = 900 * MS
+cdef int64_t POLL_NS = 100 * MS  # In its place, where the server refuses subscriptions.
 # Behind a local holder the contender asks the server only after this long. It does so at all
 # because the key can be deleted under the holder.
 cdef int64_t LOCAL_NAP_NS = 50 * MS
@@ -102,7 +102,7 @@ cdef void review_parked(Engine* engine, Request* request) noexcept nogil:
         make_last_attempt(engine, request)
     else:
         if problem != NULL:
-            note_problem(request, problem, strlen(problem))
+            note_text(request, problem)
         survives_time_out(engine, request)
 
 
@@ -176,6 +176,15 @@ cdef void settle_win(Engine* engine, Request* request) noexcept nogil:
 
 cdef void settle_refusal(Engine* engine, Request* request, int64_t expiry_ms) noexcept nogil:
     cdef Name* name = request.grant.name
+    cdef Request* leftover = earlier_leftover(request.grant)
+    if leftover != NULL and engine.now_ns >= request.deadline_ns:
+        # Our own field may be all that is in the way, so the lock is not known to be busy.
+        note_text(request, "an earlier hold or attempt of this client is not yet given back")
+        if leftover.place == BACKING_OFF:
+            retry_later(engine, request)
+        else:
+            resend(engine, request)
+        return
     if name.holder == NULL:
         note_rival(name).started_ns = 0
     unpark_doubts(engine, name)
@@ -188,6 +197,8 @@ cdef void settle_refusal(Engine* engine, Request* request, int64_t expiry_ms) no
     request.redirections = 0
     cdef bint may_have_missed_release = listen(engine, request)
     cdef int64_t sleep_ns = min(expiry_ms + 1, LONGEST_SLEEP_NS // MS) * MS
+    if engine.channels_refused and not request.subscription.confirmed:
+        sleep_ns = min(sleep_ns, POLL_NS)
     if may_have_missed_release or request.poked:
         attempt(engine, request)
     else:

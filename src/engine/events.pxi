@@ -2,7 +2,7 @@
 
 cpdef enum EventKind:
     HOLD_LOST, HOLD_ABANDONED, HOLD_OVERDUE
-    CONNECT, REFRESH_ROUTES, REPLICAS_SURVEYED, TLS_DROPPED
+    CONNECT, REFRESH_ROUTES, REPLICAS_SURVEYED, REPLICAS_FELL_SHORT, RESCHEDULE, TLS_DROPPED
     WAIT_REFUSED, INFO_REFUSED, CHANNELS_REFUSED
     ENGINE_STOPPED
 
@@ -11,8 +11,8 @@ cdef struct Event:
     EventKind kind
     Grant* grant  # Counted among its references.
     Node* node
-    int number  # CONNECT: a bit per Role. REPLICAS_SURVEYED: how many are online.
-    int connected  # REPLICAS_SURVEYED: how many are attached, online or not.
+    int number  # CONNECT: a bit per Role. REPLICAS_FELL_SHORT: how many acknowledged.
+    char* text  # REPLICAS_SURVEYED: the reply to INFO, which the event owns.
     void* tls
 
 

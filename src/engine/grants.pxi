@@ -6,6 +6,7 @@
 from libc.stdint cimport int64_t
 
 cdef int64_t MAX_RENEWAL_GRAIN_NS = 4 * MS
+cdef int64_t TRUSTED_NS_PER_MS = MS - MS // 100
 
 
 cdef Grant* grant_new(Name* name, Kind kind, int group) noexcept nogil:
@@ -25,9 +26,24 @@ cdef void grant_unref(Engine* engine, Grant* grant) noexcept nogil:
         deallocate(grant)
 
 
-cdef inline int64_t validity_end_ns(Request* request) noexcept nogil:
+cdef inline int64_t lease_end_ns(Request* request) noexcept nogil:
     # The margin is 1% for drift, and a millisecond for the server's rounding.
-    return request.sent_ns + request.lease_ms * (MS - MS // 100) - MS
+    return request.sent_ns + request.lease_ms * TRUSTED_NS_PER_MS - MS
+
+
+cdef inline int64_t validity_end_ns(Request* request) noexcept nogil:
+    return min(lease_end_ns(request), request.confirmed_until_ns)
+
+
+cdef inline void apply_lease(Request* request) noexcept nogil:
+    cdef Grant* grant = request.grant
+    grant.lease_until_ns = max(grant.lease_until_ns, lease_end_ns(request))
+    grant.valid_until_ns = max(grant.valid_until_ns, validity_end_ns(request))
+
+
+cdef inline bint is_capped(Grant* grant) noexcept nogil:
+    """Whether its validity rests on a confirmation of the master that ends before its lease."""
+    return grant.valid_until_ns < grant.lease_until_ns
 
 
 cdef inline int64_t check_interval_ns(Engine* engine) noexcept nogil:
@@ -37,6 +53,8 @@ cdef inline int64_t check_interval_ns(Engine* engine) noexcept nogil:
 cdef void schedule_check(Engine* engine, Grant* grant, int64_t checked_ns) noexcept nogil:
     # Rounding down makes renewals that fall due close together travel together.
     cdef int64_t due_ns = checked_ns + check_interval_ns(engine)
+    if is_capped(grant):
+        due_ns = min(due_ns, engine.now_ns + (grant.valid_until_ns - engine.now_ns) // 3)
     due_ns -= due_ns % min(MAX_RENEWAL_GRAIN_NS, check_interval_ns(engine) // 16)
     set_timer(engine, &grant.timer, min(due_ns, grant.valid_until_ns))
 
@@ -48,7 +66,7 @@ cdef void begin_holding(Engine* engine, Request* request) noexcept nogil:
     grant.references += 1  # Dropped by end_holding.
     grant.depth = 1
     grant.acquired_ns = engine.now_ns
-    grant.valid_until_ns = validity_end_ns(request)
+    apply_lease(request)
     schedule_check(engine, grant, request.sent_ns)
     tally(meter_of(engine, grant), LOCKS_HELD, 1)
     if renewals.fd < 0:  # Connecting needs the GIL, so it must not be left until it is urgent.
@@ -105,7 +123,8 @@ cdef bint is_valid(Engine* engine, Grant* grant) noexcept nogil:
         return False
     if engine.now_ns < grant.valid_until_ns:
         return True
-    lose(engine, grant, LOST_UNRENEWED if grant.renew_until_ns else LOST_EXPIRED)
+    cdef bint ran_out = grant.renew_until_ns == 0 and not is_capped(grant)
+    lose(engine, grant, LOST_EXPIRED if ran_out else LOST_UNRENEWED)
     return False
 
 
@@ -128,6 +147,10 @@ cdef void grant_timer_fired(Engine* engine, Grant* grant) noexcept nogil:
     cdef Request* request = request_new(engine, RENEW, grant, due_ns)
     request.give_up_ns = grant.valid_until_ns
     request.lease_ms = engine.lease_ms if grant.renew_until_ns else 0
+    if is_capped(grant):  # What is left of the lease is written again, to be acknowledged anew.
+        request.lease_ms = max(
+            request.lease_ms, (grant.lease_until_ns - engine.now_ns) // TRUSTED_NS_PER_MS + 3
+        )
     grant.checking = True
     submit(engine, request)
 
@@ -153,7 +176,11 @@ cdef void settle_upkeep(Engine* engine, Request* request) noexcept nogil:
         if request.value <= 0:
             lose(engine, grant, LOST_GONE)
         elif request.lease_ms:
-            grant.valid_until_ns = max(grant.valid_until_ns, validity_end_ns(request))
+            apply_lease(request)
+            if is_capped(grant) and not grant.checking:
+                set_timer(engine, &grant.timer, min(
+                    <int64_t>grant.timer.due_ms * MS, (engine.now_ns + grant.valid_until_ns) // 2
+                ))
     # Another thread may release the last level while this one is being released: no loss.
     cdef bint leaving = request.verb == RECOUNT and not request.reenters
     cdef bint kept = grant.state == HELD or (leaving and grant.state == RELEASED)

@@ -39,8 +39,10 @@ cdef void fill_output(Engine* engine, Link* link) noexcept nogil:
         watch_for_silence(engine, link)
     elif has_round(engine, link):
         write_round(engine, link)
-        if link.expectations.size:
-            watch_for_silence(engine, link)
+    elif has_replica_check(engine, link):
+        write_replica_check(engine, link)
+    if link.expectations.size:
+        watch_for_silence(engine, link)
 
 
 cdef void exchange(Engine* engine, Link* link, int steps) noexcept nogil:
@@ -114,6 +116,8 @@ cdef void link_attach(Engine* engine, Link* link, int fd, void* tls) noexcept no
     link.heard_ns = engine.now_ns
     link.node.problem[0] = 0
     link.node.surveyed_ns = 0
+    if link.role == COMMANDING:
+        link.node.is_unsafe = False
     tally(&engine.meters[0], RECONNECTIONS, link.ever_connected)
     link.ever_connected = engine.nudged = True
     if link.role == LISTENING:
@@ -143,6 +147,7 @@ cdef void link_drop(Engine* engine, Link* link) noexcept nogil:
     link.in_flight_count = 0
     cdef Hook younger  # What was in flight has the least time left, so it goes first.
     list_move(&link.queue, &younger)
+    resend_landed(engine, link, &link.releases)
     resend_landed(engine, link, &link.unacknowledged)
     resend_landed(engine, link, &link.in_flight)
     list_extend(&link.queue, &younger)

@@ -43,7 +43,7 @@ cdef void serve_link(Engine* engine, Link* link, Watched* watched) noexcept nogi
         if link.output.size:
             exchange(engine, link, SEND)
     if is_usable(engine, link):
-        engine.nudged |= has_round(engine, link)
+        engine.nudged |= has_round(engine, link) or has_replica_check(engine, link)
         # An idle command link is watched only for a hang-up: a lone caller's reply must not
         # wake this thread.
         watch(watched, link.fd, POLLRDHUP | (POLLOUT if link.output.size else 0)
@@ -130,6 +130,7 @@ cdef void conclude_all(Engine* engine, bint releases_too) noexcept nogil:
 cdef void begin_closing(Engine* engine) noexcept nogil:
     if engine.phase == RUNNING:
         engine.phase = DRAINING
+        engine.finishing = True
         engine.drain_until_ns = engine.now_ns + min(engine.timeout_ns, LONGEST_DRAIN_NS)
         conclude_all(engine, False)
         check_grants_now(engine, NULL)
@@ -186,6 +187,7 @@ cdef void prepare_for_exit(Engine* engine) noexcept nogil:
     cdef int64_t until_ns = engine.now_ns + min(engine.timeout_ns, LONGEST_DRAIN_NS)
     cdef int index, role
     cdef Link* link
+    engine.finishing = engine.nudged = True
     while engine.now_ns < until_ns and has_work_to_finish(engine):
         rest_unlocked(engine)
     engine.exiting = engine.nudged = True
@@ -219,6 +221,7 @@ cdef void engine_free(Engine* engine) noexcept nogil:
         unhook(&event.hook)
         if event.grant != NULL:
             grant_unref(engine, event.grant)
+        deallocate(event.text)
         deallocate(event)
     for index in range(engine.node_count):
         deallocate(engine.nodes[index].address)

@@ -16,13 +16,30 @@ cdef int64_t MAX_RIVALS = 255
 cdef void give_back(Engine* engine, Grant* grant, int64_t lease_ms) noexcept nogil:
     """Release one level, or what an acquire of this lease may have won, with nobody waiting."""
     if grant.state == WANTED:
-        grant.valid_until_ns = engine.now_ns + lease_ms * MS
+        grant.lease_until_ns = engine.now_ns + lease_ms * MS
     submit(engine, request_new(engine, RELEASE, grant, engine.now_ns))
+
+
+cdef void note_leftover(Request* request) noexcept nogil:
+    """Until this request ends, its field may be on the server though no caller holds it."""
+    if not is_hooked(&request.in_leftovers):
+        list_append(&turn_of(request.grant.name).leftovers, &request.in_leftovers, request)
+
+
+cdef Request* earlier_leftover(Grant* grant) noexcept nogil:
+    """Later ones do not count, so that a stream of them cannot keep a caller from its answer."""
+    if grant.name.turn == NULL:
+        return NULL
+    cdef Hook* hook = grant.name.turn.leftovers.next
+    while hook.item != NULL and (<Request*>hook.item).grant.number >= grant.number:
+        hook = hook.next
+    return <Request*>hook.item
 
 
 cdef Turn* turn_of(Name* name) noexcept nogil:
     if name.turn == NULL:
         name.turn = <Turn*>allocate(sizeof(Turn))
+        list_init(&name.turn.leftovers)
     return name.turn
 
 
@@ -61,9 +78,12 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil:
     if grant.state == LOST:
         # The field may outlast our trust in it, so it is still removed.
         answer(engine, request, GONE)
+        if grant.loss == LOST_UNRENEWED:  # A renewal may have run without counting.
+            grant.lease_until_ns = max(grant.lease_until_ns, engine.now_ns + engine.lease_ms * MS)
     if engine.phase > DRAINING or (grant.state == LOST and grant.loss == LOST_CLOSED):
         conclude(engine, request, CLOSED)
     elif not valid:
+        note_leftover(request)
         enqueue(engine, request)
     elif grant.depth > 1:
         grant.depth -= 1
@@ -103,7 +123,7 @@ cdef bint settle_hand_over(Engine* engine, Request* successor) noexcept nogil:
     release.value = handed_over
     if handed_over:
         tally(meter_of(engine, release.grant), HAND_OVERS, 1)
-        conclude(engine, release, DONE)
+        conclude_release(engine, release, DONE)
     else:
         settle_release(engine, release)
         resend(engine, successor)
@@ -138,4 +158,4 @@ cdef void settle_release(Engine* engine, Request* request) noexcept nogil:
         report_loss(engine, grant, LOST_GONE)
         conclude(engine, request, GONE)
     else:
-        conclude(engine, request, DONE)
+        conclude_release(engine, request, DONE)

@@ -1,10 +1,8 @@
-# Matches replies to requests by order, and decides what each error means.
+# Matches replies to requests by order, and acts on results and errors.
 
 from libc.stdint cimport int64_t
-from libc.string cimport memchr, strlen
 
 cdef int64_t LARGEST_ANSWER = <int64_t>1 << 62
-cdef int64_t MAX_LAG_S = 3  # As in fastlock/_replicas.py.
 
 
 cdef inline Request* land(Hook* requests) noexcept nogil:
@@ -48,49 +46,28 @@ cdef void handle_result(
     elif acknowledged:
         request.place = IN_FLIGHT
         list_append(&link.unacknowledged, &request.in_link, request)
-    elif replicas_to_await(link.node):  # The survey has just found a replica.
+    elif write_counts(engine, link.node, request, 0):
+        settle(engine, request)
+    else:  # No WAIT was sent, and one has since become necessary.
         request.uncertain = True
         resend(engine, request)
-    else:
-        settle(engine, request)
-
-
-cdef bint is_passing(Value* error) noexcept nogil:
-    return (
-        starts_with(error, "LOADING") or starts_with(error, "BUSY ")
-        or starts_with(error, "TRYAGAIN") or starts_with(error, "CLUSTERDOWN")
-        or starts_with(error, "MASTERDOWN") or starts_with(error, "NOREPLICAS")
-    )
-
-
-cdef bint is_cluster_changing(Value* error) noexcept nogil:
-    """Found in the middle of a script, which may have done part of its work."""
-    return (
-        count_in(error, "non local key") or count_in(error, "rehashing of")
-        or count_in(error, "cluster is down") or count_in(error, "attempted to access a slot")
-    )
-
-
-cdef bint needs_new_connection(Value* error) noexcept nogil:
-    # Before Redis 7, an error from inside a script has other text in front.
-    return starts_with(error, "NOAUTH") or count_in(error, "READONLY ")
 
 
 cdef void handle_failed_call(Engine* engine, Link* link, Value* error, int count) noexcept nogil:
     cdef Request* request
     cdef Node* node = NULL
     cdef bint was_by_slot = engine.calls_by_slot
-    cdef bint crosses_slots = starts_with(error, "CROSSSLOT")
-    cdef bint passing = is_passing(error)
+    cdef bint split = crosses_slots(error)
+    cdef bint transient = is_transient(error) or refuses_writes(error)
     cdef bint stale_connection = needs_new_connection(error)
-    cdef bint keys_moved = is_cluster_changing(error)
+    cdef bint permanent = is_permanent(error)
     if starts_with(error, "MOVED ") or starts_with(error, "ASK "):
         node = follow_redirection(engine, error)
     elif starts_with(error, "CLUSTERDOWN"):
         ask_for_routes(engine)
     elif stale_connection:
         doom_links(engine, link.node)
-    elif crosses_slots and count > 1:
+    elif split and count > 1:
         engine.calls_by_slot = True
 
     for _ in range(count):
@@ -109,13 +86,13 @@ cdef void handle_failed_call(Engine* engine, Link* link, Value* error, int count
             resend(engine, request)
             continue
         note_problem(request, error.data, error.size)
-        if crosses_slots and count == 1:
+        if split and count == 1:
             request.enlisted = False
             conclude(engine, request, SPLIT_SLOTS)
-        elif crosses_slots or (count > 1 and starts_with(error, "TRYAGAIN")):
-            request.alone = was_by_slot or not crosses_slots
+        elif split or (count > 1 and starts_with(error, "TRYAGAIN")):
+            request.alone = was_by_slot or not split
             resend(engine, request)
-        elif passing or stale_connection:
+        elif transient or stale_connection:
             retry_later(engine, request)
         else:
             request.uncertain = True
@@ -125,7 +102,10 @@ cdef void handle_failed_call(Engine* engine, Link* link, Value* error, int count
             elif count > 1:  # One key may have failed the call, so each is tried by itself.
                 request.alone = True
                 resend(engine, request)
-            elif keys_moved:
+            elif not permanent:
+                retry_later(engine, request)
+            elif gives_back(request) and request.grant.state != WANTED:
+                answer(engine, request, UNAVAILABLE)
                 retry_later(engine, request)
             else:
                 conclude(engine, request, UNAVAILABLE)
@@ -157,83 +137,6 @@ cdef bint handle_results(
     return True
 
 
-cdef inline bint refuses_command(Value* reply) noexcept nogil:
-    """For good. A proxy's passing trouble also begins with ERR, and must not turn a check off."""
-    return reply.type == ERROR and (starts_with(reply, "NOPERM") or (
-        starts_with(reply, "ERR") and (count_in(reply, "ommand") or count_in(reply, "support"))
-    ))
-
-
-cdef void handle_acknowledgement(
-    Engine* engine, Link* link, Value* reply, int required
-) noexcept nogil:
-    cdef Request* request
-    cdef bint enough = reply.type == INTEGER and reply.number >= required
-    link.awaiting_replicas = False
-    if refuses_command(reply):
-        enough = link.node.refuses_wait = True
-        emit(engine, WAIT_REFUSED, link.node)
-    if not enough:
-        link.node.surveyed_ns = 0
-    while list_first(&link.unacknowledged) != NULL:
-        request = land(&link.unacknowledged)
-        if enough:
-            settle(engine, request)
-        else:
-            request.uncertain = True
-            fail_and_retry(engine, request, "too few replicas acknowledged the write")
-
-
-cdef int count_silent_replicas(Value* survey) noexcept nogil:
-    """Those listed as online that have stopped reporting, which they do every second."""
-    cdef const char* end = survey.data + survey.size
-    cdef const char* line_end
-    cdef Value line = survey[0]
-    cdef int silent = 0
-    while line.data < end:
-        line_end = <const char*>memchr(line.data, c"\n", end - line.data)
-        line.size = (end if line_end == NULL else line_end + 1) - line.data
-        if count_in(&line, ",state=online"):
-            silent += number_after(&line, ",lag=") > MAX_LAG_S
-        line.data += line.size
-    return silent
-
-
-cdef int64_t number_after(Value* line, const char* label) noexcept nogil:
-    """0 if there is none."""
-    cdef Value rest = line[0]
-    cdef size_t end = strlen(label)
-    cdef int64_t number = 0
-    while rest.size and not starts_with(&rest, label):
-        rest.data += 1
-        rest.size -= 1
-    while end < rest.size and c"0" <= rest.data[end] <= c"9":
-        end += 1
-    if rest.size:
-        parse_integer(rest.data + strlen(label), end - strlen(label), &number)
-    return number
-
-
-cdef bint handle_survey(Engine* engine, Node* node, Value* reply) noexcept nogil:
-    """The engine only ever raises the requirement. Lifting it takes outside confirmation."""
-    if refuses_command(reply):
-        node.refuses_info = True
-        emit(engine, INFO_REFUSED, node)
-    if reply.type != TEXT:
-        return reply.type == ERROR
-    if count_in(reply, "role:slave"):
-        doom_links(engine, node)
-        ask_for_routes(engine)
-        return True
-    cdef Event* event = emit(engine, REPLICAS_SURVEYED, node)
-    cdef int silent = count_silent_replicas(reply)
-    event.number = count_in(reply, ",state=online") - silent
-    event.connected = count_in(reply, ",state=") - silent
-    if event.number and engine.follows_replicas:
-        node.replicas_required = 1
-    return True
-
-
 cdef bint handle_input(Engine* engine, Link* link) noexcept nogil:
     """Act on every whole reply. False if the connection can no longer be trusted."""
     cdef size_t used = 0, met = 0
@@ -248,7 +151,7 @@ cdef bint handle_input(Engine* engine, Link* link) noexcept nogil:
             break
         used += step
         if link.role == LISTENING:
-            if reply.type == ERROR and (is_passing(&reply) or needs_new_connection(&reply)):
+            if reply.type == ERROR and (is_transient(&reply) or needs_new_connection(&reply)):
                 # There is no telling which subscription was turned away, so all are made again.
                 doom(engine, link, "the server turned a subscription away")
             else:

@@ -74,6 +74,9 @@ cdef inline Link* link_for(Engine* engine, Request* request) noexcept nogil:
     # A caller's own check follows its earlier commands; the watchdog's never waits behind them.
     if request.verb == RENEW and not request.detail:
         return &node.links[<int>RENEWING]
+    # A server that has become unsafe still serves the locks that are held there.
+    if node.is_unsafe and (gives_back(request) or request.grant.state != WANTED):
+        return &node.links[<int>RENEWING]
     return &node.links[<int>COMMANDING]
 
 
@@ -108,6 +111,8 @@ cdef void answer(Engine* engine, Request* request, Outcome outcome) noexcept nog
     request.outcome = outcome
     if is_acquisition(request):
         end_acquisition(engine, request)
+    if request.verb == ACQUIRE and request.place == IN_FLIGHT:
+        note_leftover(request)
     if request.bell != NULL:
         engine.owes_wake |= bell_ring(request.bell) == &thread_mailbox
 
@@ -117,6 +122,7 @@ cdef void retire(Engine* engine, Request* request) noexcept nogil:
     timer_cancel(&request.timer)
     unhook(&request.in_link)
     unhook(&request.in_engine)
+    unhook(&request.in_leftovers)
     if request.predecessor != NULL:
         cancel_hand_over(engine, request)
     if request.outcome != DONE and request.verb == ACQUIRE:
@@ -156,10 +162,16 @@ cdef void note_problem(Request* request, const char* text, size_t size) noexcept
     request.problem[size] = 0
 
 
+cdef inline void note_text(Request* request, const char* problem) noexcept nogil:
+    note_problem(request, problem, strlen(problem))
+
+
 cdef bint is_wanted(Engine* engine, Request* request) noexcept nogil:
     """Called as a request leaves flight without a result. If False, it has been retired."""
     request.place = BACKING_OFF
-    if request.outcome != PENDING and not gives_back(request):
+    if request.verb == RELEASE:
+        note_leftover(request)
+    elif request.outcome != PENDING and not gives_back(request):
         retire(engine, request)
         return False
     if engine.now_ns >= request.give_up_ns:
@@ -182,7 +194,7 @@ cdef void retry_later(Engine* engine, Request* request) noexcept nogil:
 
 
 cdef void fail_and_retry(Engine* engine, Request* request, const char* problem) noexcept nogil:
-    note_problem(request, problem, strlen(problem))
+    note_text(request, problem)
     retry_later(engine, request)
 
 
@@ -199,12 +211,12 @@ cdef bint survives_time_out(Engine* engine, Request* request) noexcept nogil:
     """Tell the caller. A release keeps trying for as long as its key could last."""
     cdef Node* node = link_for(engine, request).node
     if request.problem == NULL and node.problem[0]:
-        note_problem(request, node.problem, strlen(node.problem))
+        note_text(request, node.problem)
     if request.outcome == PENDING and request.bell != NULL:
         tally(meter_of(engine, request.grant), REQUEST_TIMEOUTS, 1)
-    if gives_back(request) and engine.now_ns < request.grant.valid_until_ns:
+    if gives_back(request) and engine.now_ns < request.grant.lease_until_ns:
         answer(engine, request, UNAVAILABLE)
-        request.give_up_ns = request.grant.valid_until_ns
+        request.give_up_ns = request.grant.lease_until_ns
         set_timer(engine, &request.timer, request.give_up_ns)
         return True
     conclude(engine, request, UNAVAILABLE)
@@ -220,5 +232,7 @@ cdef void request_timer_fired(Engine* engine, Request* request) noexcept nogil:
         attempt(engine, request)
     elif request.place == BACKING_OFF:
         resend(engine, request)
+    elif request.place == REPLICATING:
+        check_release(engine, request)
     else:
         survives_time_out(engine, request)

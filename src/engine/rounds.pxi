@@ -13,16 +13,7 @@ cdef enum:
     MAX_IN_FLIGHT = 4096
     MAX_UNSENT_BYTES = 1 << 18
 
-cdef int64_t SURVEY_INTERVAL_NS = SECOND
 cdef int64_t LONGEST_GATHERING_NS = MS
-
-
-cdef inline bint needs_replicas(Request* request) noexcept nogil:
-    return request.lease_ms > 0 and request.verb != LINGER
-
-
-cdef inline int replicas_to_await(Node* node) noexcept nogil:
-    return 0 if node.refuses_wait else node.replicas_required
 
 
 cdef void expect(
@@ -32,10 +23,13 @@ cdef void expect(
     put(&link.expectations, <char*>&expectation, sizeof(Expectation))
 
 
-cdef inline bint can_share_call(Engine* engine, Request* first, Request* other) noexcept nogil:
+cdef inline bint can_share_call(
+    Engine* engine, Link* link, Request* first, Request* other
+) noexcept nogil:
     return not (
         first.alone or other.alone or first.redirected_to != NULL or other.redirected_to != NULL
         or first.with_source != other.with_source
+        or (not link.has_one_server and first.grant.name != other.grant.name)
         or (engine.calls_by_slot and first.grant.name.slot != other.grant.name.slot)
     )
 
@@ -48,7 +42,7 @@ cdef void write_calls(Engine* engine, Link* link, Hook* group, bint acknowledged
     while request != NULL:
         count = 0
         while request != NULL and count < MAX_CALL_OPERATIONS and (
-            count == 0 or can_share_call(engine, call[0], request)
+            count == 0 or can_share_call(engine, link, call[0], request)
         ):
             call[count] = request
             count += 1
@@ -111,6 +105,9 @@ cdef void write_round(Engine* engine, Link* link) noexcept nogil:
         if request.verb == RENEW and not is_valid(engine, request.grant):
             conclude(engine, request, GONE)
             continue
+        if request.verb == ACQUIRE and grants_are_paused(engine, node):
+            fail_and_retry(engine, land(&link.queue), node.replicas.problem)
+            continue
         index = script_index(request)
         if not used >> index & 1:
             used |= <uint64_t>1 << index
@@ -124,21 +121,10 @@ cdef void write_round(Engine* engine, Link* link) noexcept nogil:
     record(&engine.meters[0], BATCH_SIZE, count)
 
     if writes_leases and engine.now_ns - node.surveyed_ns > SURVEY_INTERVAL_NS:
-        node.surveyed_ns = engine.now_ns
-        if not node.refuses_info:
-            put_header(&link.output, c"*", 2)
-            put_word(&link.output, "INFO")
-            put_word(&link.output, "replication")
-            expect(engine, link, SURVEY, 0, False)
-
-    cdef int replicas = replicas_to_await(node) if writes_leases else 0
+        write_survey(engine, link)
+    cdef int replicas = replicas_to_await(engine, node) if writes_leases else 0
     while used:
         write_calls(engine, link, &groups[trailing_zeros(used)], replicas > 0)
         used &= used - 1
     if replicas:
-        put_header(&link.output, c"*", 3)
-        put_word(&link.output, "WAIT")
-        put_number(&link.output, replicas)
-        put_number(&link.output, engine.silence_ns[<int>link.role] // 2 // MS)
-        expect(engine, link, ACKNOWLEDGEMENT, replicas, False)
-        link.awaiting_replicas = True
+        write_wait(engine, link, replicas)

@@ -28,7 +28,6 @@ cdef Node* node_at(Engine* engine, const char* address, size_t size) noexcept no
     node.address = <char*>memcpy(allocate(size + 1), address, size)
     node.engine = engine
     node.index = engine.node_count
-    node.replicas_required = engine.default_replicas
     for index in range(ROLE_COUNT):
         link = &node.links[index]
         link.timer.kind = LINK_TIMER
@@ -38,6 +37,7 @@ cdef Node* node_at(Engine* engine, const char* address, size_t size) noexcept no
         list_init(&link.queue)
         list_init(&link.in_flight)
         list_init(&link.unacknowledged)
+        list_init(&link.releases)
     engine.nodes[engine.node_count] = node
     engine.node_count += 1
     return node
@@ -121,14 +121,19 @@ cdef void reject_queued(Engine* engine, Node* node, Outcome outcome) noexcept no
     """Connecting failed in a way that retries will not mend, so new callers are told at once."""
     cdef Hook* hook = node.links[<int>COMMANDING].queue.next
     cdef Request* request
+    node.is_unsafe = outcome == UNSAFE
     while hook.item != NULL:
         request = <Request*>hook.item
+        if link_for(engine, request) == &node.links[<int>RENEWING]:
+            hook = hook.next
+            enqueue(engine, request)
+            continue
         if request.outcome != PENDING or gives_back(request) or (
             request.waiting and outcome == UNAVAILABLE
         ):
             hook = hook.next
             continue
-        note_problem(request, node.problem, strlen(node.problem))
+        note_text(request, node.problem)
         answer(engine, request, outcome)  # May queue the next contender, which is met in turn.
         hook = hook.next
         retire(engine, request)

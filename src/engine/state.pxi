@@ -43,6 +43,7 @@ cdef enum Place:
     IN_FLIGHT  # Also while it awaits a replica's acknowledgement.
     BACKING_OFF
     RIDING  # A release that travels inside the next waiter's hand-over.
+    REPLICATING  # A release that has been answered, and that the replicas may still lack.
     RETIRED  # The engine is done with it.
 
 cdef enum Expected:
@@ -62,6 +63,7 @@ cdef struct Turn:
     int64_t yield_until_ns  # Local waiters stand back until then.
     int rivals  # Other clients that wanted it at the end of the last turn.
     int courtesies  # How many more of their releases it leaves to the others.
+    Hook leftovers  # Requests whose field may be on the server though no caller holds it.
 
 # A key that this client holds, wants or asks about. Its bytes follow the struct. There is a Name
 # and a Grant for every held lock, so both are kept small.
@@ -80,7 +82,8 @@ cdef struct Grant:
     Name* name
     uint64_t number
     int64_t acquired_ns
-    int64_t valid_until_ns
+    int64_t lease_until_ns  # When its latest lease ends; once it is over, when its key may.
+    int64_t valid_until_ns  # The same, or earlier if a replica may lack that lease.
     int64_t renew_until_ns  # 0 when only checked.
     void* levels  # Owned by the GIL: the newest open Hold, borrowed.
     uint32_t references  # Requests, events and Holds.
@@ -99,6 +102,7 @@ cdef struct Request:
     Hook in_link
     Hook in_name
     Hook in_subscription
+    Hook in_leftovers
     Engine* engine
     Grant* grant
     Bell* bell  # NULL once no caller waits for it; it is then freed as it retires.
@@ -119,6 +123,7 @@ cdef struct Request:
     int64_t deadline_ns  # The end of the caller's wait.
     int64_t give_up_ns  # The end of this attempt and its retries.
     int64_t sent_ns
+    int64_t confirmed_until_ns  # Limits the validity that its result gives.
     uint64_t sent_at_stir
     int redirections
 
@@ -140,6 +145,7 @@ cdef struct Subscription:
     Link* link  # Where it was last subscribed, if that connection still stands.
     uint64_t stirred_at  # Engine.stirs at its last message or confirmation.
     uint16_t slot
+    bint confirmed  # The server has accepted it.
 
 # One reply that a link is owed.
 cdef struct Expectation:
@@ -159,6 +165,9 @@ cdef struct Link:
     bint wanted
     bint ever_connected
     bint awaiting_replicas
+    bint survey_wanted
+    bint release_check_wanted
+    bint has_one_server  # Proven: otherwise a proxy may send a call to the shard of its first key.
     Buffer output
     Buffer input
     Buffer expectations  # Expectation structs, oldest first.
@@ -166,19 +175,31 @@ cdef struct Link:
     Hook queue
     Hook in_flight
     Hook unacknowledged
+    Hook releases  # Those that are REPLICATING.
     int in_flight_count
     int64_t round_trip_ns
     int64_t heard_ns
+
+# What a write to one master must wait for: see replication.pxi.
+cdef struct ReplicaPolicy:
+    int required  # Every server that could become the master.
+    int present  # Those of them that acknowledge.
+    int listed  # How many the master listed as online when this was decided.
+    int64_t confirmed_until_ns  # 0 without a confirmation.
+    bint confirms_grants  # Otherwise the confirmation serves only to keep what is held.
+    char problem[PROBLEM_BYTES]  # What to tell a caller whose write did not count.
 
 cdef struct Node:
     Link links[ROLE_COUNT]
     Engine* engine
     char* address  # "host:port" in a Cluster. Node 0 has "": wherever the client was pointed.
     int index
-    int replicas_required
+    ReplicaPolicy replicas
     bint connecting
     bint refuses_wait
     bint refuses_info
+    bint lacks_channels
+    bint is_unsafe  # It takes no new locks, so its command link is not connected.
     int64_t surveyed_ns
     char problem[PROBLEM_BYTES]
 
@@ -199,6 +220,7 @@ cdef struct Engine:
     int64_t now_ns  # Read afresh by engine_lock. The bare mutex is for work that needs no time.
     Phase phase
     int64_t drain_until_ns
+    bint finishing  # Closing or exiting: releases are seen through to the replicas at once.
     bint exiting  # The interpreter is going: the GIL, and so TLS, is out of bounds.
 
     bint sleeping
@@ -225,7 +247,6 @@ cdef struct Engine:
 
     bint clustered
     bint calls_by_slot
-    int default_replicas
     int node_count
     Node* nodes[MAX_NODES]
     uint16_t node_of_slot[SLOT_COUNT]

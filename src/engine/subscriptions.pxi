@@ -84,6 +84,9 @@ cdef void subscribe(Engine* engine, Subscription* subscription) noexcept nogil:
             tell_listener(engine, link, "PING", "", 0)
         return
     unsubscribe(engine, subscription)
+    if link.node.lacks_channels:
+        note_channels_refused(engine, link.node)
+        return
     if link.fd < 0:
         link.wanted = engine.nudged = True
         return
@@ -128,16 +131,28 @@ cdef void stir(Engine* engine, Subscription* subscription) noexcept nogil:
         hook = hook.next
 
 
+cdef void note_channels_refused(Engine* engine, Node* node) noexcept nogil:
+    """Those that are asleep until a message start to poll."""
+    cdef Hook* hook = engine.subscriptions.next
+    if engine.channels_refused:
+        return
+    engine.channels_refused = True
+    emit(engine, CHANNELS_REFUSED, node)
+    while hook.item != NULL:
+        stir(engine, <Subscription*>hook.item)
+        hook = hook.next
+
+
 cdef void handle_push(Engine* engine, Link* link, Value* push) noexcept nogil:
     """Whatever arrives on a listening connection. Only what names one of our channels matters."""
     if push.type == ERROR:
         if starts_with(push, "MOVED "):
             ask_for_routes(engine)
-        elif not engine.channels_refused and not (
+        elif not (
             count_in(push, "SSUBSCRIBE") or count_in(push, "SUNSUBSCRIBE")  # Before Redis 7.
+            or refuses_writes(push)  # Which is also the answer to PING.
         ):
-            engine.channels_refused = True
-            emit(engine, CHANNELS_REFUSED, link.node)
+            note_channels_refused(engine, link.node)
     if push.type != ARRAY or push.number != 3:
         return
     cdef Value kind = take_value(push)
@@ -151,4 +166,5 @@ cdef void handle_push(Engine* engine, Link* link, Value* push) noexcept nogil:
         return
     if starts_with(&kind, "sunsubscribe") and subscription.link == link:
         ask_for_routes(engine)  # The slot has moved, and the new routes will move the channel.
+    subscription.confirmed = True
     stir(engine, subscription)

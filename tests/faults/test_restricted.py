@@ -12,8 +12,11 @@ from fastlock.testing import RedisServer
 from tests.faults.tools import KINDS, exercise, major_version
 from tests.support.acl import LEAST_ACL, least_acl_for
 from tests.support.observing import wait_for_renewals
+from tests.support.programs import finish, program
 from tests.support.proxy import Proxy
-from tests.support.replication import Replicated, ask
+from tests.support.replication import REPLICATION_OPTIONS, Replicated, ask
+from tests.support.resp import encode
+from tests.support.waiting import wait_until
 
 
 def url_for_user(server, rule):
@@ -45,7 +48,7 @@ def test_the_least_acl_gives_full_function(connect, caplog):
 def test_the_least_acl_names_every_command_that_a_script_calls():
 
     sources = "".join(path.read_text() for path in (files("fastlock") / "lua").iterdir())
-    called = set(re.findall(r"call\('(\w+)'", sources))
+    called = set(re.findall(r"(?:call|on_hash)\('(\w+)'", sources))
     assert "pexpire" in called
     assert {f"+{command}" for command in called} <= set(LEAST_ACL.split())
 
@@ -55,25 +58,37 @@ def test_a_user_with_no_channels_locks_by_polling(server, connect, caplog):
     client, rival = connect(url), connect(url)
     for kind in ("plain", "fair", "read"):
         exercise(kind, client, rival, kind)
-    assert len(warnings(caplog, "SUBSCRIBE is refused")) == 1
+    wait_until(lambda: len(warnings(caplog, "SUBSCRIBE is refused")) == 1)
 
 
 @pytest.mark.parametrize("command", ["WAIT", "INFO", "CLIENT"])
 @pytest.mark.parametrize("how", ["missing", "forbidden"])
 def test_locking_works_without(command, how, connect, caplog):
-    with RedisServer(*(("--rename-command", command, "") if how == "missing" else ())) as server:
+    renaming = ("--rename-command", command, "") if how == "missing" else ()
+    with RedisServer(*REPLICATION_OPTIONS, *renaming) as server, RedisServer() as replica:
+        if command == "WAIT":
+            ask(replica, "REPLICAOF", "127.0.0.1", server.port)
+            wait_until(lambda: "state=online" in ask(server, "INFO", "replication"))
         url = server.url if how == "missing" else url_for_user(server, f"~* &* +@all -{command}")
-        client = connect(url, replicas=1 if command == "WAIT" else "auto")
-        exercise("plain", client, connect(server.url), "job")
-    # Once for each client that meets it.
-    expected = {"WAIT": 1, "INFO": 2 if how == "missing" else 1, "CLIENT": 0}[command]
-    assert len(warnings(caplog, f"{command} is refused")) == expected
+        exercise("plain", connect(url), connect(url), "job")
+    expected = 0 if command == "CLIENT" else 2  # Once for each client.
+    wait_until(lambda: len(warnings(caplog, f"{command} is refused")) == expected)
 
 
-def test_a_proxy_that_answers_crossslot(server, connect):
-    with Proxy(server.port, crossslot=True) as proxy:
+def test_a_number_of_replicas_is_never_relaxed(server, admin, connect):
+    lock = connect(url_for_user(server, "~* &* +@all -wait"), replicas=1).get_lock("job")
+    with pytest.raises(fastlock.Unavailable, match="refuses WAIT"):
+        lock.try_lock()
+    wait_until(lambda: not admin.exists("job"))
+
+
+@pytest.mark.parametrize("wording", [b"CROSSSLOT", b"ERR CROSSSLOT"])
+def test_a_proxy_that_answers_crossslot(wording, server, connect):
+    with Proxy(server.port, crossslot=wording) as proxy:
         client, rival = connect(proxy.url, watchdog_lease=3), connect(proxy.url)
         holds = client.try_lock_many(map(str, range(50)))
+        with pytest.raises(ValueError, match="braces"):
+            client.get_fair_lock("a}b").try_lock()
         for kind in KINDS:
             exercise(kind, client, rival, kind)
         wait_for_renewals(client, 50)
@@ -129,3 +144,46 @@ def test_a_server_that_may_evict_is_refused_with_both_ways_out(server, admin, co
     connect(server.url, allow_eviction=True).get_lock("job").try_lock().unlock()
     admin.config_set("maxmemory-policy", "noeviction")
     assert lock.try_lock(lease=1)
+
+
+def test_eviction_is_checked_again_on_reconnecting_and_holds_are_seen_out(server, admin, connect):
+    client = connect(server.url, watchdog_lease=2)
+    hold = client.get_lock("held").lock()
+    admin.config_set("maxmemory-policy", "allkeys-lru")
+    admin.config_set("maxmemory", "100mb")
+    admin.client_kill_filter(_type="normal", skipme=True)
+    with pytest.raises(fastlock.UnsafeServer):
+        client.get_lock("job").try_lock()
+    wait_for_renewals(client, 2)
+    hold.unlock()
+    assert admin.keys() == []
+
+
+def edited_info(server, proxy, drop=None, add=""):
+    """Have the next connections' INFO lack the lines that start with `drop`."""
+    lines = [line for line in ask(server, "INFO").split("\r\n") if not line.startswith(drop or "?")]
+    text = "\r\n".join([*lines, add]).encode()
+    for _ in range(8):
+        proxy.replace_reply(b"$%d\r\n%s\r\n" % (len(text), text), encode(b"INFO"))
+
+
+def test_an_evicting_policy_with_no_stated_limit_is_refused(server, admin, proxy, connect):
+    admin.config_set("maxmemory-policy", "volatile-lru")
+    edited_info(server, proxy, drop="maxmemory:")
+    with pytest.raises(fastlock.UnsafeServer, match="volatile-lru"):
+        connect(proxy.url).get_lock("job").try_lock()
+
+
+def test_a_hidden_policy_is_logged_once_and_unknown_to_the_doctor(server, proxy, connect, caplog):
+    edited_info(server, proxy, drop="maxmemory")
+    with connect(proxy.url) as client:
+        client.get_lock("job").lock().unlock()
+    wait_until(lambda: len(warnings(caplog, "eviction policy is hidden")) == 1)
+    with program("import sys, fastlock._cli; fastlock._cli.main(['doctor'])", url=proxy.url) as run:
+        assert "warn  eviction    unknown" in finish(run)[0]
+
+
+def test_kvrocks_is_refused_by_name(server, proxy, connect):
+    edited_info(server, proxy, add="kvrocks_version:2.14.0")
+    with pytest.raises(fastlock.UnsafeServer, match="Kvrocks"):
+        connect(proxy.url, allow_eviction=True).get_lock("job").try_lock()

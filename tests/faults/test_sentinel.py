@@ -1,3 +1,4 @@
+import inspect
 import threading
 
 import pytest
@@ -65,6 +66,20 @@ class TestLogins:
         with pytest.raises(fastlock.Unavailable, match=cause) as failure:
             connect(url.replace(right, wrong), timeout=600).get_lock("job").try_lock()
         assert "hunter" not in str(failure.value)
+
+    def test_force_master_ip_and_min_other_sentinels_are_honoured(self, group, connect):
+        def lock_with(**settings):
+            sentinel = redis.Sentinel(
+                group.addresses, sentinel_kwargs={"password": "hunter3"}, **settings
+            )
+            return connect(sentinel.master_for(group.service), timeout=1).get_lock("job")
+
+        with pytest.raises(fastlock.Unavailable, match="min_other_sentinels=3"):
+            lock_with(min_other_sentinels=3).try_lock()
+        if "force_master_ip" in inspect.signature(redis.Sentinel).parameters:
+            with pytest.raises(fastlock.Unavailable, match=r"127\.0\.0\.2"):
+                lock_with(force_master_ip="127.0.0.2").try_lock()
+            eventually_lock(lock_with(force_master_ip="localhost")).unlock()
 
     def test_the_wrong_kind_of_address_is_explained(self, group, connect):
         url = group.sentinels[0].url.replace("//", "//:hunter3@")
@@ -180,3 +195,61 @@ def test_holds_outlive_the_host_of_a_replica_and_a_sentinel(group, connect):
         wait_for_renewals(client, 1)
         assert "state=online" in ask(group.servers[0], "INFO", "replication")
         assert hold.held
+
+
+def test_locking_goes_on_under_confirmations_that_cap_validity(connect):
+    with SentinelSet(down_after_ms=8000) as group:
+        client = connect(group.url, watchdog_lease=60)
+        old = client.get_lock("old").lock(lease=600)
+        with frozen(group.replica()):
+            renewed, fixed = client.get_lock("a").lock(), client.get_lock("b").lock(lease=600)
+            assert "s_down" not in str(
+                ask(group.sentinels[0], "SENTINEL", "REPLICAS", group.service)
+            )
+            assert 0 < renewed.remaining < 8 and 0 < fixed.remaining < 8 and old.remaining > 500
+            # Once the replica is declared down, the whole lease counts.
+            wait_until(lambda: renewed.remaining > 30 and fixed.remaining > 500, PATIENCE_S)
+            assert ask(group.master(), "TTL", "b") <= 600
+        client.unlock_many([old, renewed, fixed])
+
+
+def test_a_hold_ends_with_the_last_confirmation(connect):
+    with SentinelSet(down_after_ms=4000) as group:
+        client, replica = connect(group.url, watchdog_lease=60), group.replica()
+        client.get_lock("job").lock().unlock()
+        master = group.master()
+        ask(master, "ACL", "SETUSER", "default", "-psync", "-sync")
+        ask(master, "CLIENT", "KILL", "TYPE", "replica")
+        hold = client.get_lock("job").lock(lease=600)
+        wait_for_renewals(client, 4)
+        assert hold.held and not ask(replica, "EXISTS", "job")
+        with frozen(*group.sentinels[1:]):
+            wait_until(lambda: not hold.held)
+            with pytest.raises(fastlock.Unavailable, match="too few sentinels confirm"):
+                client.get_lock("other").try_lock()
+
+
+def test_a_release_during_a_failover_reaches_the_new_master(group, connect):
+    client = connect(group.url, watchdog_lease=600)
+    hold = client.get_lock("job").lock()
+    old, new = group.master(), group.replica()
+    ask(old, "ACL", "SETUSER", "default", "-psync", "-sync")
+    ask(old, "CLIENT", "KILL", "TYPE", "replica")
+    hold.unlock()
+    assert ask(new, "EXISTS", "job")
+    wait_until(
+        lambda: ask(group.sentinels[0], "SENTINEL", "FAILOVER", group.service),
+        ignore=redis.RedisError,
+    )
+    wait_until(lambda: not ask(new, "EXISTS", "job"), PATIENCE_S, ignore=redis.RedisError)
+
+
+def test_slow_failure_detection_is_logged_once_and_found_by_the_doctor(connect, caplog):
+    with SentinelSet(down_after_ms=30_000) as group:
+        for lease_s in (30, 60):
+            with connect(group.url, watchdog_lease=lease_s) as client:
+                client.get_lock("job").lock().unlock()
+        wait_until(lambda: caplog.text.count("down-after-milliseconds at 30000") == 1)
+        source = "import sys, fastlock._cli; fastlock._cli.main(['doctor', *sys.argv[1:]])"
+        assert "18000" in output_of(source, "--url", group.url)
+        assert "18000" not in output_of(source, "--url", group.url, "--watchdog-lease", 60)

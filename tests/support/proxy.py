@@ -12,10 +12,6 @@ from tests.support.relay import Link, Relay
 from tests.support.resp import Framer, encode
 
 _PUSHES = (b"message", b"pmessage", b"smessage")
-# The server itself gives the refusal, which keeps it in order among the other replies.
-_CROSSSLOT = encode(
-    b"EVAL", b'return {err="CROSSSLOT Keys in request don\'t hash to the same slot"}', b"0"
-)
 
 
 class Command(NamedTuple):
@@ -93,6 +89,12 @@ class _Unanswered:
     fault: Fault | None
 
 
+def _refusal(wording):
+    """The server itself gives the refusal, which keeps it in order among the other replies."""
+    text = b"CROSSSLOT" if wording is True else wording
+    return encode(b"EVAL", b'return {err="%s Keys do not hash to the same slot"}' % text, b"0")
+
+
 def _spans_slots(command):
     if command.name not in ("EVAL", "EVALSHA"):
         return False
@@ -127,7 +129,7 @@ class _RespLink(Link):
                 fault.on_request(self)
                 fault.seen.set()
             refused = self.relay.crossslot and _spans_slots(command)
-            self._requests.append(_CROSSSLOT if refused else request)
+            self._requests.append(_refusal(self.relay.crossslot) if refused else request)
         self.flush_requests()
         if not data:
             self._hung_up.set()
@@ -171,7 +173,7 @@ class _RespLink(Link):
 
 
 class Proxy(Relay):
-    """With `crossslot`, refuses scripts whose keys span slots, as a sharding proxy does."""
+    """With `crossslot`, True or the error's first words, refuses scripts whose keys span slots."""
 
     link_class = _RespLink
 

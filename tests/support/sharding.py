@@ -5,6 +5,7 @@ import socket
 import subprocess
 import zlib
 
+from fastlock._dial import NO_GREETING
 from fastlock.testing._server import HOST, RedisServer, claim_port
 from tests.support.relay import Link, Relay
 from tests.support.replication import Topology, ask
@@ -23,7 +24,7 @@ class _Sharded(Topology):
 
     def shard_of(self, key):
         """Found by sending a script for that key through the proxy."""
-        with self.shards[0].redis(port=self.port, lib_name=None, lib_version=None) as front:
+        with self.shards[0].redis(port=self.port, **NO_GREETING) as front:
             info = front.eval("return redis.call('info', 'server')", 1, key)
         return next(shard for shard in self.shards if b"tcp_port:%d\r" % shard.port in info)
 

@@ -1,0 +1,232 @@
+"""Keeps checking that the server which a node's links lead to is still the one to lock on."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from fastlock._address import Endpoint
+from fastlock._core import Role, Session, monotonic_ns
+from fastlock._dial import Refused, Unreachable
+from fastlock._handshake import shake_hands
+from fastlock._host_names import has_host_name, resolve
+from fastlock._replicas import Policy, Poll, Replicas
+from fastlock._server_info import ServerInfo
+from fastlock._settings import Settings
+from fastlock._threads import new_mutex, spawn_or_run
+from fastlock._types import MS, NEVER_NS, SECOND
+
+MIN_REVIEW_INTERVAL_NS = 100 * MS
+MAX_REVIEW_INTERVAL_NS = SECOND
+ADDRESS_WATCH_LEASES = 4  # For so long after a replica has gone, the address is dialled afresh.
+
+
+@dataclass(frozen=True)
+class Server:
+    endpoint: Endpoint
+    id: str | None  # None if it does not say.
+
+
+class Periodic:
+    """Runs `work` in a thread whenever it is due, one run at a time.
+
+    `work` returns when it is next due. Only the supervisor calls `start_if_due`.
+    """
+
+    def __init__(self, session: Session, work: Callable[[], int], due_ns: int = NEVER_NS) -> None:
+        self._session = session
+        self._work: Callable[[], int] | None = work
+        self._mutex = new_mutex()  # Guards the next two.
+        self._due_ns = due_ns
+        self._is_running = False
+
+    def schedule(self, due_ns: int) -> None:
+        with self._mutex:
+            self._due_ns = min(self._due_ns, due_ns)
+        self._session.reschedule()
+
+    def retire(self) -> None:
+        self._work = None
+
+    def start_if_due(self, now_ns: int) -> int:
+        """Returns when to call it again."""
+        with self._mutex:
+            if self._is_running or now_ns < self._due_ns:
+                return NEVER_NS if self._is_running else self._due_ns
+            self._is_running, self._due_ns = True, NEVER_NS
+        spawn_or_run(self._run)
+        return NEVER_NS
+
+    def _run(self) -> None:
+        due_ns = monotonic_ns() + MAX_REVIEW_INTERVAL_NS
+        try:
+            with suppress(Unreachable):
+                due_ns = work() if (work := self._work) else NEVER_NS
+        finally:
+            self._is_running = False
+            self.schedule(due_ns)
+
+
+class Monitor:
+    """One server's, for as long as a node leads to it. A lone address has no `poll`."""
+
+    def __init__(
+        self,
+        session: Session,
+        settings: Settings,
+        node: int,
+        server: Server,
+        poll: Callable[[int], Poll] | None,  # Given how many replicas are present.
+    ) -> None:
+        self.server = server
+        self._session = session
+        self._settings = settings
+        self._node = node
+        self._poll = poll
+        self._sixth_of_lease_ns = settings.watchdog_lease_ms * MS // 6
+        self._reviews = Periodic(session, self._review)
+        self._name_checks = Periodic(session, self._check_name)
+        self._survey_due_ns = 0  # Owned by the supervisor.
+        self._mutex = new_mutex()  # Guards the rest. Nobody does I/O while holding it.
+        self._replicas = Replicas()
+        self._shortfall: int | None = None
+        self._address_watch_end_ns = 0
+        self._peers: dict[Role, str] = {}  # The IP address of each link.
+        self._aliases: set[str] = set()  # Others that were found to lead to the same server.
+        self.is_retired = False
+
+    def start(self, info: ServerInfo) -> None:
+        """Set the policy, before the engine gets its first connection to this server."""
+        if self._poll is None and has_host_name(self.server.endpoint):
+            self._name_checks.schedule(monotonic_ns() + self._sixth_of_lease_ns)
+        if (count := self._settings.replicas) is None:
+            self._reviews.schedule(self._decide(info, monotonic_ns(), None))
+        else:
+            problem = f"too few replicas acknowledged: restore them, or lower replicas={count}"
+            self._enforce(Policy(count, count, problem=problem))
+
+    def retire(self) -> None:
+        """Leave this server. The node's next connection finds out afresh where it leads."""
+        with self._mutex:
+            if not self.is_retired:
+                self.is_retired = True
+                self._session.reconnect(self._node)
+        self._reviews.retire()
+        self._name_checks.retire()
+
+    def note_link(self, role: Role, peer: str) -> None:
+        with self._mutex:
+            self._peers[role] = peer
+
+    def note_survey(self, info: ServerInfo) -> None:
+        with self._mutex:
+            changed = self._replicas.observe(info, monotonic_ns())
+        self._survey_due_ns = monotonic_ns() + self._sixth_of_lease_ns
+        if changed:
+            self.review_now()
+
+    def note_shortfall(self, acknowledgements: int) -> None:
+        with self._mutex:
+            is_news = acknowledgements < len(self._replicas.present) or not self._replicas.listed
+            self._shortfall = acknowledgements if is_news else self._shortfall
+        if is_news:
+            self.review_now()
+
+    def review_now(self) -> None:
+        if self._settings.replicas is None:
+            self._reviews.schedule(0)
+
+    def tick(self, now_ns: int) -> int:
+        """Start whatever is due, and return when to be called again."""
+        due_ns = min(self._reviews.start_if_due(now_ns), self._name_checks.start_if_due(now_ns))
+        if self.is_retired or not self._replicas.listed:
+            return due_ns
+        # An idle client looks too, so that a pause is over by the time that it wants a lock.
+        if now_ns >= self._survey_due_ns:
+            self._survey_due_ns = now_ns + self._sixth_of_lease_ns
+            self._session.survey(self._node)
+        return min(due_ns, self._survey_due_ns)
+
+    def _dial_afresh(self) -> tuple[ServerInfo, str] | None:
+        """The server's INFO and IP address, or None if its address has come to lead elsewhere."""
+        endpoint = self.server.endpoint
+        handshake = shake_hands(endpoint, self._session.silence_s(Role.RENEWING))
+        with handshake.connection as connection:
+            server_id = handshake.info.get("run_id")
+            if self._poll is None:
+                server_id, _ = handshake.identify(self._settings.prefix, prove=False)
+            if server_id != self.server.id or handshake.info.get("role") == "slave":
+                self.retire()
+                return None
+            return handshake.info, connection.peer
+
+    def _review(self) -> int:
+        started_ns = monotonic_ns()
+        with self._mutex:
+            shortfall, self._shortfall = self._shortfall, None
+        found = self._dial_afresh()
+        due_ns = self._decide(found[0], started_ns, shortfall) if found else NEVER_NS
+        time.sleep(max(0, started_ns + MIN_REVIEW_INTERVAL_NS - monotonic_ns()) / SECOND)
+        return due_ns
+
+    def _decide(self, info: ServerInfo, started_ns: int, shortfall: int | None) -> int:
+        """Returns when to review the decision."""
+        with self._mutex:
+            self._replicas.observe(info, monotonic_ns(), shortfall)
+        poll = None
+        with suppress(Refused):  # Then only the address is left to go by.
+            poll = self._poll(len(self._replicas.present)) if self._poll else None
+        with self._mutex:
+            if poll is None:
+                return self._decide_by_address(started_ns)
+            policy = self._replicas.judge_by_poll(poll)
+            self._enforce(policy)
+        if policy.required == policy.present:
+            return NEVER_NS
+        # Several confirmations come within each one, and an outage is ended soon after its cause.
+        left_ns = policy.confirmed_until_ns - started_ns if policy.confirmed_until_ns else SECOND
+        return started_ns + min(left_ns // 4, MAX_REVIEW_INTERVAL_NS)
+
+    def _decide_by_address(self, started_ns: int) -> int:
+        replicas, pause_ns = self._replicas, self._sixth_of_lease_ns
+        if replicas.missing_since_ns:
+            self._address_watch_end_ns = started_ns + ADDRESS_WATCH_LEASES * 6 * pause_ns
+        self._enforce(replicas.judge_by_address(started_ns, pause_ns))
+        if started_ns >= self._address_watch_end_ns:
+            return NEVER_NS
+        due_ns = started_ns + min(pause_ns, MAX_REVIEW_INTERVAL_NS)
+        for since_ns in replicas.missing_since_ns.values():
+            # Often at first, since a replica that was only slow ends the pause by catching up.
+            due_ns = min(due_ns, since_ns + pause_ns, started_ns + (started_ns - since_ns) // 4)
+        return due_ns
+
+    def _enforce(self, policy: Policy) -> None:
+        if not self.is_retired:
+            self._session.set_replica_policy(
+                self._node,
+                required=policy.required,
+                present=policy.present,
+                listed=self._replicas.listed,
+                confirmed_until_ns=policy.confirmed_until_ns,
+                confirms_grants=policy.confirms_grants,
+                problem=policy.problem.encode(),
+            )
+
+    def _check_name(self) -> int:
+        """Follow a host name that has moved, though the old server is still up."""
+        due_ns = monotonic_ns() + self._sixth_of_lease_ns
+        answers = resolve(self.server.endpoint)
+        with self._mutex:
+            peers = set(self._peers.values())
+        if not answers or (
+            answers & (peers | self._aliases) if self.server.id else answers >= peers
+        ):
+            return due_ns
+        found = None
+        with suppress(Unreachable):  # Others may be able to reach it, so we cannot stay.
+            found = self.server.id and self._dial_afresh()
+        if found:
+            self._aliases.add(found[1])
+        else:
+            self.retire()
+        return due_ns

@@ -1,0 +1,12 @@
+-- Shared by all scripts.
+local call = redis.call
+
+-- A hash command, on a name that may hold another type of key, in which case it answers false. Any
+-- other error, such as a refused write, is raised by making the call again.
+local function on_hash(command, name, ...)
+  local reply = redis.pcall(command, name, ...)
+  if type(reply) ~= 'table' then return reply end
+  if reply.err:find('WRONGTYPE', 1, true) then return false end
+  return call(command, name, ...)
+end
+

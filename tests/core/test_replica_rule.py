@@ -1,0 +1,108 @@
+"""The rule of replicas="auto", given what masters and voters say."""
+
+from dataclasses import replace
+
+import pytest
+
+from fastlock._replicas import Poll, Replicas, Vote, slow_failover_advice
+from fastlock._server_info import ServerInfo
+from fastlock._types import NEVER_NS, SECOND
+
+A, B, C = (("10.0.0.1", port) for port in (1, 2, 3))
+
+
+def info(offset=100, **offsets):
+    """Each keyword is a replica's letter, with its offset or its whole state."""
+    lines = ["role:master", f"master_repl_offset:{offset}"]
+    for number, (letter, state) in enumerate(offsets.items()):
+        host, port = {"a": A, "b": B, "c": C, "named": ("replica-b", 2)}[letter]
+        state = state if isinstance(state, str) else f"online,offset={state},lag=0"
+        lines.append(f"slave{number}:ip={host},port={port},state={state}")
+    return ServerInfo("\r\n".join(lines).encode())
+
+
+def vote(until_s=5, alive=(A, B), hears=True):
+    return Vote(hears, until_s * SECOND, frozenset([A, B]), frozenset(alive))
+
+
+def poll(*votes, needed=2, **changes):
+    return replace(Poll(votes, needed, needed, len(votes), 5 * SECOND, "doubt", "wait"), **changes)
+
+
+def seen(*infos):
+    replicas = Replicas()
+    for one in infos:
+        replicas.observe(one, 0)
+    return replicas
+
+
+def test_with_every_replica_present_no_confirmation_is_needed():
+    assert seen(info(a=100, b=100)).judge_by_poll(poll(vote()))[:3] == (2, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [
+        (poll(vote(3), vote(5), vote(4)), (2, 1, 4 * SECOND)),
+        (poll(vote(), vote(), vote(hears=False), needed=3), (2, 1, 0)),
+        (poll(vote(), vote(), vetoed=True), (2, 1, 0)),
+        (poll(vote(), vote(), detection_ns=SECOND), (2, 1, 0)),
+        (poll(vote(alive=[A]), vote(alive=[A])), (1, 1, 0)),
+        (poll(vote(alive=[A]), vote(alive=[A]), vote()), (2, 1, 5 * SECOND)),
+        (poll(vote(alive=[A])), (2, 1, 0)),
+    ],
+    ids=["confirmed", "too few", "failover", "too short", "declared", "one dissents", "minority"],
+)
+def test_a_replica_that_the_master_no_longer_lists(asked, expected):
+    assert seen(info(a=100)).judge_by_poll(asked)[:3] == expected
+
+
+def test_a_new_replica_does_not_stand_in_for_a_missing_one_but_its_other_name_does():
+    assert seen(info(a=100, c=100)).judge_by_poll(poll(vote()))[:2] == (3, 2)
+    assert seen(info(a=100, named=100)).judge_by_poll(poll(vote()))[:2] == (2, 2)
+
+
+def test_what_was_declared_down_stays_so_until_somebody_sees_it():
+    replicas, down = seen(info(a=100)), vote(alive=[A])
+    replicas.judge_by_poll(poll(down, down))
+    assert replicas.judge_by_poll(poll(down)).required == 1
+    assert replicas.judge_by_poll(poll(vote())).required == 2
+
+
+def test_silent_voters_lower_nothing():
+    replicas = seen(info(a=100, b=100), info(a=100))
+    assert replicas.judge_by_poll(poll())[:3] == (2, 1, 0)
+
+
+def test_a_syncing_replica_is_excused_only_where_nobody_can_confirm():
+    replicas = seen(info(a=100, b="wait_bgsave,offset=0,lag=0"))
+    assert replicas.judge_by_poll(poll(vote(), vote()))[:3] == (2, 1, 5 * SECOND)
+    assert replicas.judge_by_poll(poll(vote(), vote(), detection_ns=0))[:3] == (1, 1, 0)
+    assert replicas.judge_by_poll(poll(vote(), detection_ns=0))[:3] == (2, 1, 0)
+
+
+def test_the_replica_that_is_furthest_behind_is_the_one_that_fell_short():
+    replicas = seen(info(a=100, b=100))
+    replicas.observe(info(200, a=190, b=100), 0, acknowledgements=1)
+    assert replicas.present == {A}
+    replicas.observe(info(300, a=290, b=150), 0)
+    assert replicas.present == {A}
+    replicas.observe(info(400, a=390, b=300), 0)
+    assert replicas.present == {A, B} and not replicas.missing_since_ns
+
+
+def test_the_pause_on_a_lone_address_counts_from_when_the_replica_fell_silent():
+    replicas = Replicas()
+    replicas.observe(info(a="online,offset=50,lag=4"), 10 * SECOND)
+    assert replicas.judge_by_address(11 * SECOND, 5 * SECOND)[:4] == (1, 0, NEVER_NS, False)
+    assert replicas.judge_by_address(12 * SECOND, 5 * SECOND)[:2] == (0, 0)
+    replicas.observe(info(), 60 * SECOND)
+    assert replicas.judge_by_address(60 * SECOND, 5 * SECOND)[:2] == (0, 0)
+
+
+@pytest.mark.parametrize(("setting_ms", "slack"), [(30_000, 1), (15_000, 1.5)])
+def test_following_either_advice_ends_it(setting_ms, slack):
+    words = slow_failover_advice("it", setting_ms, 30_000, slack).split()
+    lower_ms, longer_s = int(words[words.index("less,") - 2]), int(words[-2])
+    assert slow_failover_advice("it", lower_ms, 30_000, slack) is None
+    assert slow_failover_advice("it", setting_ms, longer_s * 1000, slack) is None
