@@ -13,12 +13,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from fastlock._server_info import ServerInfo
+from fastlock._server_info import Replica, ServerInfo
 from fastlock._types import MS, NEVER_NS, SECOND
 
 Place: TypeAlias = tuple[str, int]
 
 MAX_SILENT_S = 2  # A replica reports to its master every second.
+CATCH_UP_NS = 1500 * MS
+RELAPSE_NS = 5 * SECOND
 # Sentinels and masters ping once a second, so less than this leaves no time to renew within.
 MIN_DETECTION_NS = 2000 * MS
 SHORTFALL = "too few replicas acknowledged the write: see that they keep up with the master"
@@ -60,6 +62,18 @@ class Poll:
     shares_addresses: bool = True  # They know a replica by the address that the master lists.
 
 
+class _Goal(NamedTuple):
+    offset: int
+    set_ns: int
+
+
+class _Lapse(NamedTuple):
+    """A run of times that a replica fell behind."""
+
+    first_ns: int
+    latest_ns: int
+
+
 class Replicas:
     """One master's replicas, over time."""
 
@@ -70,7 +84,8 @@ class Replicas:
         self._is_observed = False
         self._syncing: set[Place] = set()
         self._has_synced: set[Place] = set()
-        self._lagging: dict[Place, int] = {}  # The offset at which each has caught up.
+        self._lagging: dict[Place, _Goal] = {}
+        self._lapses: dict[Place, _Lapse] = {}
         self._candidates: set[Place] = set()
         self._declared: set[Place] = set()
 
@@ -82,33 +97,50 @@ class Replicas:
         # With no port it is a tool such as redis-cli, which cannot be promoted.
         attached = {(one.host, one.port): one for one in info.replicas if one.port or one.offset}
         online = {place: one for place, one in attached.items() if one.online}
-        behind = sorted(
-            (place for place, one in online.items() if one.offset < info.offset),
-            key=lambda place: online[place].offset,
-        )
-        lagging = {
-            place
-            for place in behind
-            if online[place].offset < self._lagging.get(place, 0)
-            or online[place].silent_s > MAX_SILENT_S
-        }
-        if acknowledgements is not None:
-            lagging.update(behind[: max(0, len(online) - acknowledgements)])
-        self._lagging = dict.fromkeys(lagging, info.offset)
+        self._find_lagging(online, info.offset, now_ns, acknowledgements)
 
-        synced = {place for place, one in online.items() if one.offset or place not in behind}
         # One that is still loading has no lock yet. One that has gone may have had any.
+        synced = {place for place, one in online.items() if one.offset or not info.offset}
         loading = online.keys() - synced - self._has_synced
         had_data = (self.present - loading) | (synced - self._has_synced)
-        self._has_synced = (self._has_synced & online.keys()) | synced
-        self.present = online.keys() - lagging
+        self._has_synced = online.keys() - loading
+        self.present = online.keys() - self._lagging.keys()
         self._syncing = attached.keys() - self.present - self._has_synced
         for place in had_data - self.present:
-            silent_s = max(0, online[place].silent_s - 1) if place in online else 0
-            self.missing_since_ns.setdefault(place, now_ns - silent_s * SECOND)
+            self.missing_since_ns.setdefault(place, now_ns)
+            if place in online:
+                self.missing_since_ns[place] = self._lagging_since(place, online[place], now_ns)
         for place in self.present:
             self.missing_since_ns.pop(place, None)
+        self._lapses = {place: one for place, one in self._lapses.items() if place in online}
         return before != (self.present, self._syncing, self.listed)
+
+    def _find_lagging(
+        self, online: dict[Place, Replica], offset: int, now_ns: int, acknowledgements: int | None
+    ) -> None:
+        """A replica has caught up once it reaches an offset that the master had moments ago."""
+        behind = [place for place, one in online.items() if one.offset < offset]
+        behind.sort(key=lambda place: online[place].offset)
+        short = (
+            behind[: max(0, len(online) - acknowledgements)] if acknowledgements is not None else []
+        )
+        lagging = {}
+        for place in behind:
+            goal = self._lagging.get(place)
+            if goal and online[place].offset < goal.offset:
+                is_recent = now_ns - goal.set_ns < CATCH_UP_NS
+                lagging[place] = goal if is_recent else _Goal(offset, now_ns)
+            elif place in short or online[place].silent_s > MAX_SILENT_S:
+                lagging[place] = _Goal(offset, now_ns)
+        self._lagging = lagging
+
+    def _lagging_since(self, place: Place, replica: Replica, now_ns: int) -> int:
+        """One that is always a little too slow must not start the pause again and again."""
+        since_ns = now_ns - max(0, replica.silent_s - 1) * SECOND
+        if (lapse := self._lapses.get(place)) and now_ns - lapse.latest_ns < RELAPSE_NS:
+            since_ns = lapse.first_ns
+        self._lapses[place] = _Lapse(since_ns, now_ns)
+        return since_ns
 
     def judge_by_address(self, now_ns: int, pause_ns: int) -> Policy:
         """The address, dialled afresh at `now_ns`, has led to this master.

@@ -85,10 +85,14 @@ def test_the_replica_that_is_furthest_behind_is_the_one_that_fell_short():
     replicas = seen(info(a=100, b=100))
     replicas.observe(info(200, a=190, b=100), 0, acknowledgements=1)
     assert replicas.present == {A}
-    replicas.observe(info(300, a=290, b=150), 0)
+    replicas.observe(info(300, a=290, b=150), 2 * SECOND)
     assert replicas.present == {A}
-    replicas.observe(info(400, a=390, b=300), 0)
+    replicas.observe(info(400, a=390, b=250), 2 * SECOND)
+    assert replicas.present == {A}
+    replicas.observe(info(500, a=490, b=300), 3 * SECOND)
     assert replicas.present == {A, B} and not replicas.missing_since_ns
+    replicas.observe(info(600, a=590, b=400), 4 * SECOND, acknowledgements=1)
+    assert replicas.missing_since_ns == {B: 0}  # It relapsed, so its pause does not start afresh.
 
 
 def test_the_pause_on_a_lone_address_counts_from_when_the_replica_fell_silent():
