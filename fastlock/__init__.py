@@ -3,7 +3,7 @@
 from fastlock import asyncio as asyncio
 from fastlock._blocking import Client, Lock, RedLock, StripedLock
 from fastlock._client import ReadWriteLock
-from fastlock._core import Hold, Interrupt
+from fastlock._core import Hold, Interrupt, scope
 from fastlock._deadline import deadline
 from fastlock._errors import (
     ClientClosed,
@@ -37,4 +37,5 @@ __all__ = [
     "Unavailable",
     "UnsafeServer",
     "deadline",
+    "scope",
 ]

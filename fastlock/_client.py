@@ -22,10 +22,11 @@ from fastlock._exclusive import exclusive
 from fastlock._metrics import DEFAULT_GROUP, Figures, Metrics
 from fastlock._metrics_files import GROUP_NAME_BYTES
 from fastlock._multi import MultiTarget
+from fastlock._runtimes import refuse_unsupported_runtime
 from fastlock._scripts import define_scripts
 from fastlock._settings import Settings
 from fastlock._supervisor import Supervisor
-from fastlock._types import Duration, Server
+from fastlock._types import NEVER_NS, Duration, Server
 
 LockT = TypeVar("LockT", bound=BaseLock)
 StripedT = TypeVar("StripedT")
@@ -83,6 +84,7 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
         server: Server | None = None,
         *,
         watchdog_lease: Duration = 30,
+        max_hold: Duration | None = None,
         timeout: Duration = 3,
         retry_interval: Duration = 0.1,
         prefix: str = "",
@@ -92,12 +94,14 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
         metric_groups: Iterable[str] = (),
     ) -> None:
         """Does no I/O: the client connects on first use, and again in each forked child."""
+        refuse_unsupported_runtime()
         if replicas != "auto" and (type(replicas) is not int or not 0 <= replicas <= MAX_REPLICAS):
             raise ValueError(
                 f'replicas must be "auto" or a number from 0 to {MAX_REPLICAS}, not {replicas!r}'
             )
         lease_ns = duration_ns(watchdog_lease, "watchdog_lease", False, MIN_WATCHDOG_LEASE_S)
-        self._settings = Settings(
+        max_hold_ns = NEVER_NS if max_hold is None else duration_ns(max_hold, "max_hold", True)
+        settings = Settings(
             address=address_of(server),
             watchdog_lease_ms=lease_ns // 1_000_000,
             timeout_ns=duration_ns(timeout, "timeout", False, 0.001),
@@ -107,10 +111,11 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
             broadcast=broadcast,
             metric_groups=_checked_groups(metric_groups),
         )
-        address = self._settings.address
+        address = settings.address
         place = f"{address}/{address.seeds[0].settings.get('db', 0)}"
         encoded_prefix = b"" if prefix == "" else checked_name(prefix, "prefix").encode()
-        super().__init__(encoded_prefix, self._settings.metric_groups, place)
+        super().__init__(encoded_prefix, settings.metric_groups, place, max_hold_ns)
+        self._settings = settings
 
     def __repr__(self) -> str:
         return f"<fastlock client of {self._place}>"

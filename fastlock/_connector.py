@@ -16,10 +16,11 @@ from fastlock._core import Outcome, Role, Session
 from fastlock._dial import Dialled, Refused, Rejected, Unreachable
 from fastlock._errands import Errands
 from fastlock._errors import UnsafeServer
+from fastlock._log import log
 from fastlock._replicas import ReplicaGuard
 from fastlock._sentinel import Sentinels
 from fastlock._settings import Settings
-from fastlock._threads import log, spawn
+from fastlock._threads import spawn
 from fastlock._types import MS
 
 CANVASS_INTERVAL_NS = 1000 * MS

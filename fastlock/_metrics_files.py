@@ -9,15 +9,16 @@ import fcntl
 import mmap
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from hashlib import sha256
 from itertools import count
 from pathlib import Path
 from weakref import WeakValueDictionary
 
 from fastlock._core import METRICS_BLOCK_BYTES, close_in_children, close_private
+from fastlock._log import log
 from fastlock._metrics import DEFAULT_GROUP, GAUGES, Figures
 from fastlock._metrics_directory import shared_directory
-from fastlock._threads import log
 
 GROUP_NAME_BYTES = 128
 FILE_BYTES = GROUP_NAME_BYTES + METRICS_BLOCK_BYTES
@@ -51,9 +52,14 @@ class PooledBlock:
             path = directory / f"{FILE_STEM}-{digest}-{slot}.metrics"
             self._claim_fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
             close_in_children(self._claim_fd)
-            if _try_flock(self._claim_fd, fcntl.LOCK_EX):
-                break
-            self.give_up()
+            with ExitStack() as unless_claimed:
+                unless_claimed.callback(self.give_up)
+                if _try_flock(self._claim_fd, fcntl.LOCK_EX):
+                    self._map(path, group)
+                    unless_claimed.pop_all()
+                    return
+
+    def _map(self, path: Path, group: str) -> None:
         # Opened again, since a mapping would keep the flock alive in forked children.
         with path.open("r+b") as file:
             if os.fstat(file.fileno()).st_size < FILE_BYTES:
@@ -79,7 +85,11 @@ def claim_blocks(groups: Sequence[str]) -> list[PooledBlock]:
         directory.mkdir(parents=True, exist_ok=True)
         blocks.extend(PooledBlock(directory, group) for group in (DEFAULT_GROUP, *groups))
     except OSError as error:  # Locking must not depend on it.
-        log.warning("this process's lock metrics are not shared: %s", error)
+        log.warning("this process's lock metrics are not shared: %s", str(error))
+    except BaseException:
+        for block in blocks:
+            block.give_up()
+        raise
     return blocks
 
 

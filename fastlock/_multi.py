@@ -20,6 +20,7 @@ from fastlock._core import (
     Steps,
     Target,
     Terms,
+    at_most,
     monotonic_ns,
 )
 from fastlock._errors import Unavailable
@@ -37,6 +38,7 @@ from fastlock._plans import (
 )
 from fastlock._types import MS, NEVER_NS
 
+MAX_MEMBERS = 10_000
 PATIENCE_NS = 50 * MS
 MAX_PATIENCE_NS = 30_000 * MS
 
@@ -69,10 +71,13 @@ def _merged(members: Iterable[Target]) -> list[Target]:
 
 class MultiTarget(CompositeTarget):
     def __init__(self, client: ClientCore, given: Iterable[Target]) -> None:
-        self.members: list[Target] = _merged(
+        flattened = (
             member
             for one in given
             for member in (one.members if isinstance(one, MultiTarget) else [one])
+        )
+        self.members: list[Target] = _merged(
+            at_most(flattened, MAX_MEMBERS, "members in a multi-lock")
         )
         if not self.members:
             raise ValueError("a multi-lock needs at least one name or lock")

@@ -1,19 +1,20 @@
-"""Runs `on_lost` callbacks where they cannot hold up renewal or reconnection."""
+"""Runs `on_lost` callbacks where they hold up neither renewal, reconnection nor each other."""
 
 import asyncio
 import inspect
-import os
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
+from weakref import WeakValueDictionary
 
-from fastlock._threads import log, spawn
+from fastlock._log import log
+from fastlock._workers import Workers
 
-MAX_THREADS = 8  # So that a few slow callbacks do not keep other holders from being told.
+MAX_THREADS_PER_CALLBACK = 1024
 
-_due: deque[tuple[Callable[[Any], object], Any]] = deque()
-_threads: set[object] = set()
+_workers: WeakValueDictionary[object, Workers] = WeakValueDictionary()  # While they have work.
 _tasks: set[asyncio.Future[Any]] = set()
 
 
@@ -24,8 +25,17 @@ def tell(
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(_call_on_loop, on_lost, hold)
             return
-    _due.append((on_lost, hold))
-    _start_thread()
+    workers = _workers.setdefault(_code_of(on_lost), Workers(MAX_THREADS_PER_CALLBACK))
+    workers.submit(partial(_call_on_thread, on_lost, hold))
+
+
+def _code_of(callback: object) -> object:
+    """The same for all closures, bound methods and partials of one function."""
+    while isinstance(callback, partial | MethodType):
+        callback = callback.func if isinstance(callback, partial) else callback.__func__
+    if isinstance(callback, FunctionType):
+        return callback.__code__
+    return callback.__qualname__ if isinstance(callback, BuiltinFunctionType) else type(callback)
 
 
 def _call_on_loop(on_lost: Callable[[Any], object], hold: Any) -> None:
@@ -36,38 +46,9 @@ def _call_on_loop(on_lost: Callable[[Any], object], hold: Any) -> None:
         task.add_done_callback(_tasks.discard)
 
 
-def call_those_left() -> None:
-    """The supervisor does it itself when no thread could be had: late beats never."""
-    if _due and not _threads:
-        _call_those_due(None)
-
-
-def _start_thread() -> None:
-    if _due and len(_threads) < MAX_THREADS:
-        token = object()
-        _threads.add(token)
-        try:
-            spawn(_call_those_due, token)
-        except RuntimeError:
-            _threads.discard(token)
-
-
-def _call_those_due(token: object) -> None:
+def _call_on_thread(on_lost: Callable[[Any], object], hold: Any) -> None:
     try:
-        while True:
-            try:
-                on_lost, hold = _due.popleft()
-            except IndexError:
-                return
-            try:
-                if inspect.iscoroutine(result := on_lost(hold)):
-                    asyncio.run(result)
-            except Exception:
-                log.exception("on_lost of lock %r failed", hold.name)
-    finally:
-        _threads.discard(token)
-        _start_thread()  # One may have come while this thread still counted as running.
-
-
-os.register_at_fork(after_in_child=_due.clear)
-os.register_at_fork(after_in_child=_threads.clear)
+        if inspect.iscoroutine(result := on_lost(hold)):
+            asyncio.run(result)
+    except BaseException:  # SystemExit too, which would end only this thread, and in silence.
+        log.exception("on_lost of lock %r failed", hold.name)

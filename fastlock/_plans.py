@@ -73,6 +73,7 @@ def ride_out(error: Unavailable, client: ClientCore, terms: Terms, waiting: bool
     """Only a call that is already waiting outlasts an outage."""
     if not waiting or monotonic_ns() >= terms.deadline_ns:
         raise error
+    error.__traceback__ = None  # Its cycle would keep the plan's holds referenced after the call.
     yield [pause(client, OUTAGE_PAUSE_NS)]
 
 

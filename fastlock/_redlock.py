@@ -20,6 +20,7 @@ from fastlock._core import (
     NamedTarget,
     Steps,
     Terms,
+    at_most,
     monotonic_ns,
 )
 from fastlock._errors import Unavailable
@@ -36,6 +37,8 @@ from fastlock._plans import (
 )
 from fastlock._types import MS
 
+MAX_SERVERS = 100
+
 # How long the rest may take once a majority has answered without settling the matter.
 GRACE_NS = 50 * MS
 MAX_GRACE_NS = 800 * MS
@@ -46,7 +49,7 @@ _random = random.SystemRandom()  # Forked workers must not give way in step.
 
 class MajorityTarget(CompositeTarget):
     def __init__(self, name: str, given: Iterable[BaseClient[Any, Any]], interface: type) -> None:
-        clients = list(given)
+        clients = at_most(given, MAX_SERVERS, "clients in a RedLock")
         if not all(isinstance(client, interface) for client in clients):
             raise TypeError(
                 "fastlock.RedLock takes fastlock.Client objects, and fastlock.asyncio.RedLock "
@@ -130,7 +133,7 @@ class MajorityTarget(CompositeTarget):
     def _await_member(self, terms: Terms, index: int, span_ns: int) -> Plan[dict[int, Attempt]]:
         """Waiters line up at the same server, which lets them through one at a time."""
         until_ns = min(terms.deadline_ns, monotonic_ns() + span_ns)
-        attempt = self._members[index].acquire(terms.for_member(until_ns))
+        attempt = self._members[index].acquire(terms.for_member(until_ns, self.key))
         limit = pause(self.client, until_ns - monotonic_ns())  # In case that server goes silent.
         yield [attempt, limit]
         limit.abandon()

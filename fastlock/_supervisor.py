@@ -4,19 +4,24 @@ import atexit
 import logging
 import os
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 import redis
 
 from fastlock._connector import Connector
 from fastlock._core import EventKind, Session, monotonic_ns
+from fastlock._log import log
 from fastlock._metrics_files import claim_blocks
-from fastlock._notices import call_those_left, tell
+from fastlock._notices import tell
+from fastlock._runtimes import refuse_unsupported_runtime
 from fastlock._settings import Settings
-from fastlock._threads import log, spawn, spawn_or_run
+from fastlock._threads import spawn, spawn_or_run
 from fastlock._types import MS
+from fastlock._workers import make_calls_left
 
 MIN_SWEEP_INTERVAL_NS = 20 * MS
+LOG_PATIENCE_S = 0.5
 
 _running: set[Session] = set()
 _exiting = False
@@ -26,8 +31,23 @@ class Supervisor:
     """Has no reference to the client, which can therefore be dropped."""
 
     def __init__(self, settings: Settings) -> None:
-        client_id = str(uuid.uuid4())
+        refuse_unsupported_runtime()
+        # Whoever pops this ends the session. Ctrl-C can fail a start whose thread already runs.
+        self._unclaimed = {"session": True}
         self._pooled = claim_blocks(settings.metric_groups)
+        try:
+            self._start(settings)
+        except BaseException:
+            if hasattr(self, "session"):
+                self.session.begin_closing()
+            if self._unclaimed.pop("session", False):
+                self._finish()
+                # The traceback keeps this object, but must not keep mappings or a Sentinel watch.
+                self.__dict__ = {"_unclaimed": {}}
+            raise
+
+    def _start(self, settings: Settings) -> None:
+        client_id = str(uuid.uuid4())
         self.session = Session(
             client_id=client_id.encode(),
             lease_ms=settings.watchdog_lease_ms,
@@ -43,21 +63,23 @@ class Supervisor:
         self._connector = Connector(self.session, settings, client_id)
         # Twice per renewal, so that an owner that has ended gets one more renewal at most.
         self._sweep_interval_ns = max(MIN_SWEEP_INTERVAL_NS, settings.watchdog_lease_ms * MS // 6)
+        self._sweep_ns = 0
         _running.add(self.session)
         spawn(self._run, lasting=True)
 
     def _run(self) -> None:
-        sweep_ns = 0
-        while self.session in _running:
-            if monotonic_ns() >= sweep_ns:
-                self.session.drop_ended_owners()
-                sweep_ns = monotonic_ns() + self._sweep_interval_ns
-            call_those_left()
-            for kind, details in self.session.take_events(max(0, sweep_ns - monotonic_ns())):
-                try:
-                    self._handle(kind, *details)
-                except Exception:
-                    log.exception("fastlock could not handle %s", kind.name)
+        if self._unclaimed.pop("session", False):
+            while self.session in _running:
+                _attempt("supervise its client", self._take_turn)
+
+    def _take_turn(self) -> None:
+        if monotonic_ns() >= self._sweep_ns:
+            self._sweep_ns = monotonic_ns() + self._sweep_interval_ns
+            self.session.ring_long_waiters()
+            self.session.drop_ended_owners()
+        make_calls_left()
+        for kind, details in self.session.take_events(max(0, self._sweep_ns - monotonic_ns())):
+            _attempt(f"handle {kind.name}", self._handle, kind, *details)
 
     def _handle(self, kind: EventKind, *details: Any) -> None:
         connector = self._connector
@@ -91,10 +113,23 @@ class Supervisor:
             case EventKind.CHANNELS_REFUSED:
                 connector.warn_once("SUBSCRIBE is refused, so waiters poll once a second")
             case EventKind.ENGINE_STOPPED:
-                _running.discard(self.session)
-                for block in self._pooled:
-                    block.give_up()
-                self.session.finish_closing()
+                log.drain(LOG_PATIENCE_S)
+                self._finish()
+
+    def _finish(self) -> None:
+        for block in self._pooled:
+            block.give_up()
+        if hasattr(self, "session"):
+            _running.discard(self.session)
+            self.session.finish_closing()
+
+
+def _attempt(what: str, step: Callable[..., None], *arguments: Any) -> None:
+    """No failure may end the supervisor, without which the client never reconnects or closes."""
+    try:
+        step(*arguments)
+    except BaseException:
+        log.exception("fastlock could not %s", what)
 
 
 @atexit.register

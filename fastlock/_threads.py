@@ -2,7 +2,6 @@
 
 import _thread
 import atexit
-import logging
 import os
 import sys
 import time
@@ -12,8 +11,6 @@ from typing import Any, TypeVarTuple
 Arguments = TypeVarTuple("Arguments")
 
 EXIT_PATIENCE_S = 2
-
-log = logging.getLogger("fastlock")
 
 _brief_threads: set[object] = set()
 
@@ -32,6 +29,8 @@ def spawn(
         try:
             body(*arguments)
         except Exception:
+            from fastlock._log import log  # Not at the top, since the log needs threads.
+
             log.exception("a background task of fastlock failed")
         finally:
             # Patched sockets make a hub, which would outlive its thread.
@@ -58,12 +57,18 @@ def spawn_or_run(body: Callable[[*Arguments], object], *arguments: *Arguments) -
         body(*arguments)
 
 
+def wait_briefly(condition: Callable[[], bool], patience_s: float) -> None:
+    """Blocks the real thread."""
+    patience_end_s = time.monotonic() + patience_s
+    while not condition() and time.monotonic() < patience_end_s:
+        _unpatched(time, "sleep")(0.002)
+
+
 @atexit.register
 def _let_brief_threads_end() -> None:
-    """Exiting can crash under a thread that is inside OpenSSL, or that has greenlets."""
-    patience_end_s = time.monotonic() + EXIT_PATIENCE_S
-    while _brief_threads and time.monotonic() < patience_end_s:
-        _unpatched(time, "sleep")(0.005)
+    """Exiting can crash under a thread that is inside OpenSSL, or that has greenlets. This is also
+    the time that the log and `on_lost` callbacks get to finish."""
+    wait_briefly(lambda: not _brief_threads, EXIT_PATIENCE_S)
 
 
 os.register_at_fork(after_in_child=_brief_threads.clear)

@@ -1,4 +1,5 @@
 # cython: language_level=3, cdivision=True, auto_pickle=False, autotestdict=False
+# cython: nonecheck=True
 """The compiled core of fastlock. docs/architecture.md is the map."""
 
 # Containers, parsers and clocks that know nothing of locks.
@@ -28,9 +29,13 @@ include "engine/replies.pxi"
 include "engine/transport.pxi"
 include "engine/links.pxi"
 include "engine/loop.pxi"
+include "engine/long_waits.pxi"
 
-# What Python sees. All of it is owned by the GIL.
+# What Python sees. All of it is owned by the GIL, which any Python call can give up. So can making
+# a container or letting go of an object, since either can run finalizers. What was read before
+# such a step is read again after it.
 include "api/owner.pxi"
+include "api/scope.pxi"
 include "api/terms.pxi"
 include "api/ledger.pxi"
 include "api/session.pxi"
@@ -39,12 +44,14 @@ include "api/sleeper.pxi"
 include "api/jobs.pxi"
 include "api/calls.pxi"
 include "api/acquire.pxi"
+include "api/self_waits.pxi"
 include "api/release.pxi"
 include "api/group.pxi"
 include "api/bulk.pxi"
 include "api/post.pxi"
 include "api/blocking.pxi"
 include "api/awaiting.pxi"
+include "api/levels.pxi"
 include "api/hold.pxi"
 include "api/lock.pxi"
 include "api/probes.pxi"

@@ -1,11 +1,15 @@
 import fcntl
+import logging
 
 import pytest
 from hypothesis import settings
 
+from fastlock._log import log
 from fastlock.testing.fixtures import fastlock_connect, fastlock_server
 
 __all__ = ["fastlock_connect", "fastlock_server"]
+
+LOG_PATIENCE_S = 10
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -18,6 +22,32 @@ def server(fastlock_server):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "alone: needs the machine, so other workers stand still")
+    config.addinivalue_line("markers", "logs_failure: expects fastlock to log an error")
+
+
+@pytest.fixture(autouse=True)
+def _no_background_failure(request):
+    failures = []
+    handler = logging.Handler(logging.ERROR)
+    handler.emit = lambda record: failures.append(handler.format(record))
+    logging.getLogger("fastlock").addHandler(handler)
+    yield
+    log.drain(LOG_PATIENCE_S)
+    logging.getLogger("fastlock").removeHandler(handler)
+    if failures and not request.node.get_closest_marker("logs_failure"):
+        pytest.fail("fastlock logged a failure:\n" + "\n".join(failures), pytrace=False)
+
+
+@pytest.fixture
+def caplog(caplog):
+    """pytest's, but each look at it waits for what fastlock has queued."""
+
+    class Drained:
+        def __getattr__(self, name):
+            log.drain(LOG_PATIENCE_S)
+            return getattr(caplog, name)
+
+    return Drained()
 
 
 @pytest.fixture(autouse=True)

@@ -16,15 +16,18 @@ cdef class Acquire(Call):
     cdef int64_t renew_until_ns
     cdef int64_t give_up_ns
     cdef bint interrupted
+    cdef bint reviewed
 
     cdef bint advance(self, Sleeper sleeper) except -1:
         if self.request == NULL:
             return self.start(sleeper)
         if not self.collect():
-            if not self.interrupted:
-                return False
-            self.abandon()
-            raise self.interruption()
+            if self.interrupted:
+                self.abandon()
+                raise self.interruption()
+            if self.request.waited_long and not self.reviewed:
+                self.review()
+            return False
         self.stop_watching()
         if self.won != NULL:
             self.value = self.new_hold()
@@ -37,6 +40,14 @@ cdef class Acquire(Call):
         if self.outcome == DONE or self.outcome == GONE:  # What we won or re-entered is lost.
             return self.start(sleeper)
         raise self.failure(self.target.name)
+
+    cdef review(self):
+        self.reviewed = True
+        try:
+            review_long_wait(self.target, self.terms)
+        except BaseException:
+            self.abandon()
+            raise
 
     cdef object interruption(self):
         return Interrupted(f"the wait for lock {self.target.name!r} was interrupted")
@@ -81,6 +92,15 @@ cdef class Acquire(Call):
             if refused:
                 return self.end_busy()
 
+        if self.outer is None and not writer_number and terms.deadline_ns > terms.called_ns:
+            if terms.of_call().is_endless():
+                refuse_wait_on_own_hold(target, self.session, terms)
+            # A composite lock's wait is many short ones, of which the engine sees none as long.
+            if terms.call is not None and (
+                terms.called_ns - terms.call.called_ns >= long_wait_ns(engine)
+            ):
+                self.review()
+
         if self.outer is not None:
             request = self.stage(sleeper, RECOUNT, self.outer.grant, clock_ns())
             request.reenters = True
@@ -107,7 +127,13 @@ cdef class Acquire(Call):
         cdef BaseHold hold = self.session.ledger.top(self.terms.owner, key)
         while hold is not None and not hold.reentrant:
             hold = hold.below
-        return hold if hold is not None and hold.left_ns() > 0 else None
+        if hold is None or hold.left_ns() == 0:
+            return None
+        if hold.renew_until_ns:
+            return hold
+        cdef Grant* grant = hold.grant
+        hold = None  # Only the ledger's reference and users' may be counted.
+        return level_in_use(grant)
 
     cdef check_same_kind(self):
         if is_fenced(self.target.kind) and not is_fenced(self.outer.grant.kind):
@@ -117,7 +143,10 @@ cdef class Acquire(Call):
             )
 
     cdef inline int64_t renewal_end_ns(self, Engine* engine) noexcept:
-        return 0 if self.terms.lease_ms else after(engine.now_ns, self.terms.max_hold_ns)
+        cdef int64_t max_hold_ns = self.terms.max_hold_ns
+        if max_hold_ns == NOT_GIVEN:
+            max_hold_ns = self.target.client.max_hold_ns
+        return 0 if self.terms.lease_ms else after(engine.now_ns, max_hold_ns)
 
     cdef void take_answer(self, Engine* engine) noexcept:
         cdef Grant* grant = self.request.grant
@@ -142,7 +171,7 @@ cdef class Acquire(Call):
             self.stop_watching()
 
     cdef BaseHold new_hold(self):
-        cdef BaseHold hold = open_hold(self.target, self.session, self.terms)
+        cdef BaseHold hold = make_hold(self.target, self.session, self.terms)
         hold.grant, self.won = self.won, NULL
         hold.renew_until_ns = self.renew_until_ns
         hold.reentrant = self.target.reentrant
@@ -150,7 +179,8 @@ cdef class Acquire(Call):
             hold.get_extras().token = self.answer if self.outer is None else self.outer.extras.token
         if self.target.stripe is not None:
             hold.get_extras().stripe = self.target.stripe
-        hold.link_level(self.outer is not None)
+        self.session.ledger.add(hold)
+        link_level(hold, self.outer is not None)
         self.outer = None
         return hold
 

@@ -38,7 +38,7 @@ cdef Post post_of_running_loop():
     if post is None or not post.serves(loop):
         post = posts[id(loop)] = Post(loop)
         # In an empty context, or the reader would keep this caller's variables for good.
-        Context().run(loop.add_reader, post.mailbox.fds[0], post.deliver)
+        Context().run(loop.add_reader, post.mailbox.fds[0], post.deliver_reentrantly)
     latest_post_ref = ref(post)
     return post
 

@@ -99,11 +99,22 @@ cdef inline bint is_under_gevent() except -1:
     return monkey is not None and "socket" in getattr(monkey, "saved", ())
 
 
+cpdef refuse_eventlet():
+    patcher = loaded_modules.get("eventlet.patcher")
+    if patcher is not None and getattr(patcher, "already_patched", None):
+        raise FastlockError(
+            "fastlock does not work where eventlet has monkey-patched the standard library: use "
+            "gevent, threads or asyncio"
+        )
+
+
 cpdef object run_blocking(Job job):
     global prompt_calls
     cdef bint green = is_under_gevent()
     cdef Sleeper sleeper = GreenletSleeper() if green else Sleeper.__new__(Sleeper)
     cdef bint slept = False
+    if type(job) is not Release and type(job) is not ReleaseMany and type(job) is not Close:
+        refuse_eventlet()  # It may have patched since the client started.
     try:
         while not job.advance(sleeper):
             slept = True

@@ -1,12 +1,35 @@
 # Many independent locks in one call.
 
 cimport cython
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 
 from collections import deque
+from itertools import islice
 
 cdef enum:
     BULK_WINDOW = 2048  # Requests outstanding, so that none spends its timeout in our own queue.
     BULK_FLUSH = 256
+    MAX_BULK_ITEMS = 1_000_000
+    MAX_BULK_MIB = 128  # Of keys, which are names with their prefix.
+
+
+cpdef list at_most(object items, Py_ssize_t limit, str what):
+    """As a list. An endless iterable is refused too."""
+    cdef list taken = list(islice(items, limit + 1))
+    if len(taken) > limit:
+        raise ValueError(f"there may be {limit:,} {what} at most")
+    return taken
+
+
+def _checked_names(names, Py_ssize_t prefix_size):
+    cdef Py_ssize_t size = 0, total = 0
+    for name in names:
+        name = checked_name(name)
+        PyUnicode_AsUTF8AndSize(name, &size)
+        total += prefix_size + size
+        if total > MAX_BULK_MIB << 20:
+            raise ValueError(f"there may be {MAX_BULK_MIB} MiB of names in one call at most")
+        yield name
 
 
 @cython.internal
@@ -56,7 +79,10 @@ cdef class AcquireMany(Bulk):
             raise TypeError("try_lock_many takes a list of names; for one name, use get_lock")
         self.client = client
         self.terms = terms
-        self.items = [checked_name(name) for name in names]
+        if client.prefix is None:
+            raise uninitialised_error(client)
+        checked_names = _checked_names(names, len(client.prefix))
+        self.items = at_most(checked_names, MAX_BULK_ITEMS, "names in one call")
         self.value = []
 
     cdef Job job_for(self, object name):
@@ -87,7 +113,8 @@ cdef class ReleaseMany(Bulk):
     cdef object first_error
 
     def __cinit__(self, holds):
-        self.items = [<BaseHold?>hold for hold in holds if hold is not None]
+        given = at_most(holds, MAX_BULK_ITEMS, "holds in one call")
+        self.items = [<BaseHold?>hold for hold in given if hold is not None]
 
     cdef Job job_for(self, object hold):
         return release_of(hold)

@@ -52,22 +52,21 @@ cdef class Group:
     cdef bint released
     cdef object hold_ref
 
-    cdef admit(self, BaseHold member):
-        member.get_extras().whole_ref = self.hold_ref
-        self.members.append(member)
-
     cdef admit_latecomers(self):
         cdef Acquire job
-        joining, self.joining = self.joining, []  # Taken, so that no other thread polls them.
+        cdef list none_yet = []
+        joining, self.joining = self.joining, none_yet  # Taken, so that no other thread polls them.
         for job in joining:
             if not job.poll(job.sleeper):
                 job.keep_running()
-            if self.released:  # By another thread, while a poll let go of the GIL.
+            elif job.value is not None:
+                (<BaseHold>job.value).get_extras().whole_ref = self.hold_ref
+            if self.released:  # By another thread, while one of those steps let go of the GIL.
                 job.abandon()
             elif not job.finished:
                 self.joining.append(job)
             elif job.value is not None:
-                self.admit(job.value)
+                self.members.append(job.value)
 
     cdef int64_t left_ns(self) except -1:
         if self.joining:
@@ -113,10 +112,11 @@ cdef class Combine(Job):
             (<Job>job).poll(sleeper)  # One that has not begun has no sleeper of its own yet.
         if group.left_ns() <= 0:  # Which also sees that the latecomers' wins are renewed.
             return True
-        cdef BaseHold hold = open_hold(self.target, self.target.client._session(), self.terms)
+        cdef BaseHold hold = make_hold(self.target, self.target.client._session(), self.terms)
         hold.get_extras().group = group
-        self.value = hold
         group.hold_ref = ref(hold)
+        hold.session.ledger.add(hold)
+        self.value = hold
         for member in group.members:
             (<BaseHold>member).get_extras().whole_ref = group.hold_ref
         hold.review_members()  # One may have been lost before it knew whom to tell.

@@ -1,6 +1,7 @@
 # One acquisition. Re-entries are further holds, "levels", on the same grant.
 
 cimport cython
+from cpython.ref cimport PyObject
 from libc.stdint cimport int64_t, uint8_t, uint32_t
 
 from asyncio import CancelledError, current_task
@@ -10,6 +11,7 @@ from fastlock._errors import FastlockError, LockLost, NotOwner
 
 
 @cython.final
+@cython.freelist(64)
 @cython.internal
 cdef class Extras:
     """What most holds do without."""
@@ -20,12 +22,16 @@ cdef class Extras:
     cdef int64_t min_hold_ns
     cdef Group group  # In place of a grant.
     cdef object whole_ref  # The composite hold of which this is a member.
+    cdef Target taken_through  # For a fixed lease that a lock object took.
+    cdef object frame  # Has the open `with` statement.
+    cdef bint in_lock_block  # That is `with lock:`, whose exit finds this hold by the frame.
     cdef object task  # Runs the open `async with` body.
     cdef int earlier_cancellations
     cdef bint spares_body, cancelled_task
 
 
-cdef BaseHold open_hold(Target target, Session session, Terms terms):
+cdef BaseHold make_hold(Target target, Session session, Terms terms):
+    """The caller completes it, and only then lets others find it through the ledger."""
     cdef BaseHold hold
     if terms.awaited:
         hold = AsyncHold.__new__(AsyncHold)
@@ -42,17 +48,9 @@ cdef BaseHold open_hold(Target target, Session session, Terms terms):
         hold.get_extras().on_lost = terms.on_lost
         hold.extras.loop = terms.loop
         hold.extras.min_hold_ns = terms.min_hold_ns
-    session.ledger.add(hold)
+    if terms.lease_ms and target.has_lock_object:
+        hold.get_extras().taken_through = target
     return hold
-
-
-cdef list open_levels(Grant* grant):
-    cdef list holds = []
-    cdef void* level = grant.levels
-    while level != NULL:
-        holds.append(<BaseHold>level)
-        level = (<BaseHold>level).next_level
-    return holds
 
 
 @cython.no_gc_clear
@@ -77,7 +75,7 @@ cdef class BaseHold:
         """Nobody can release it any more, so it must not be renewed."""
         cdef Engine* engine
         if self.linked and not self.session.is_inherited():
-            self.unlink_level()
+            unlink_level(self)
             engine = self.session.engine
             engine_lock(engine)
             if self.renew_until_ns and self.grant.state == HELD:
@@ -85,55 +83,42 @@ cdef class BaseHold:
             engine_unlock(engine)
 
     def __dealloc__(self):
+        cdef BaseHold below = self.below, following
+        self.below = None
+        # One by one, since freeing a deep stack recursively would overflow the C stack.
+        while below is not None and reference_count(<PyObject*>below) == 1:
+            following, below.below = below.below, None
+            below, following = following, None
         if self.grant != NULL and not self.session.is_inherited():
             pthread_mutex_lock(&self.session.engine.mutex)
             grant_unref(self.session.engine, self.grant)
             engine_unlock(self.session.engine)
 
     cdef inline Extras get_extras(self):
+        cdef Extras extras
         if self.extras is None:
-            self.extras = Extras.__new__(Extras)
+            extras = Extras.__new__(Extras)
+            if self.extras is None:
+                self.extras = extras
         return self.extras
 
     cdef inline bint is_member(self) noexcept:
         return self.extras is not None and self.extras.whole_ref is not None
 
-    cdef link_level(self, bint reenters):
-        self.next_level = self.grant.levels
-        self.grant.levels = <void*>self
-        self.linked = True
-        if reenters:  # The other levels may have closed since the grant was adopted.
-            engine_lock(self.session.engine)
-            if self.next_level == NULL or self.renew_until_ns > self.grant.renew_until_ns:
-                self.grant.renew_until_ns = self.renew_until_ns
-            engine_unlock(self.session.engine)
-        # Making the hold could run the collector, and so let the loss be told without us. A
-        # stale read is harmless: the event is then still to come.
-        if self.grant.state == LOST:
-            self.tell_lost()
+    cdef inline BaseHold whole(self):
+        return self.extras.whole_ref() if self.is_member() else None
 
-    cdef void unlink_level(self) noexcept:
-        """Renewal goes on for as long as any level that remains asks for it."""
-        cdef void** place = &self.grant.levels
-        cdef int64_t renew_until_ns = 0
-        while place[0] != <void*>self:
-            place = &(<BaseHold>place[0]).next_level
-        place[0] = self.next_level
-        self.linked = False
-        cdef void* level = self.grant.levels
-        if self.renew_until_ns == 0 or (self.closed and level == NULL and self.grant.depth == 1):
-            return
-        while level != NULL and renew_until_ns != NEVER:
-            renew_until_ns = max(renew_until_ns, (<BaseHold>level).renew_until_ns)
-            level = (<BaseHold>level).next_level
-        engine_lock(self.session.engine)
-        self.grant.renew_until_ns = min(renew_until_ns, self.grant.renew_until_ns)
-        engine_unlock(self.session.engine)
+    cdef inline object block_frame(self):
+        return None if self.extras is None else self.extras.frame
+
+    cdef note_block(self, object frame):
+        if self.get_extras().frame is None:
+            self.extras.frame = frame
 
     cdef close(self):
         self.closed = True
         if self.linked:
-            self.unlink_level()
+            unlink_level(self)
         self.session.ledger.remove(self)
 
     cdef discard(self):
@@ -173,12 +158,13 @@ cdef class BaseHold:
             return
         if extras.on_lost is not None:
             self.session.tell(extras.on_lost, self, extras.loop)
-        if extras.task is not None:
+        task = extras.task  # Once, since its block may end at any call.
+        if task is not None:
             with suppress(RuntimeError):  # Its loop has closed.
-                extras.task.get_loop().call_soon_threadsafe(self._cancel_body)
-        whole = None if extras.whole_ref is None else extras.whole_ref()
+                task.get_loop().call_soon_threadsafe(self._cancel_body)
+        cdef BaseHold whole = self.whole()
         if whole is not None:
-            (<BaseHold>whole).review_members()
+            whole.review_members()
 
     def _cancel_body(self):
         if self.extras.task is not None:
@@ -204,6 +190,8 @@ cdef class BaseHold:
         cdef Release job = release_of(self)
         job.ends_block = True
         job.quiet = error is not None
+        if self.extras is not None and not self.extras.in_lock_block:
+            self.extras.frame = None
         return job
 
     @property
@@ -261,6 +249,7 @@ cdef class Hold(BaseHold):
 
     def __enter__(self):
         self.enter()
+        self.note_block(calling_frame())
         return self
 
     def __exit__(self, kind, error, traceback):
@@ -306,6 +295,7 @@ cdef class AsyncHold(BaseHold):
 
     async def __aenter__(self):
         self.enter_async(current_task(), False)
+        self.note_block(calling_frame())
         return self
 
     def __aexit__(self, kind, error, traceback):

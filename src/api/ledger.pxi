@@ -9,6 +9,8 @@ from libc.stdint cimport int32_t, uint32_t
 from functools import partial
 from weakref import ref
 
+from fastlock._log import log
+
 
 @cython.final
 @cython.internal
@@ -28,12 +30,15 @@ cdef class Ledger:
 
     cdef BaseHold latest(self, Owner owner, object key):
         """What `unlock()` means. A composite lock's members are not the caller's to release."""
+        # Made first: a collection between the two look-ups could move a hold from one to the other.
+        place = (owner, key) if self.run_out else None
         cdef BaseHold hold = self.top(owner, key)
         cdef BaseHold ended
         while hold is not None and hold.is_member():
             hold = hold.below
-        if self.run_out:
-            for reference in list(self.run_out.get((owner, key), {}).values()):
+        cdef dict references = None if place is None else self.run_out.get(place)
+        if references is not None:
+            for reference in references.values():
                 ended = reference()
                 if ended is not None and not ended.is_member() and (
                     hold is None or <int32_t>(ended.sequence - hold.sequence) > 0
@@ -78,8 +83,9 @@ cdef class Ledger:
         """A fixed lease that has run out is remembered only while its Hold is reachable."""
         place = (hold.owner, hold.key)
         reference = ref(hold, partial(self._forget, place, hold.sequence))
+        cdef dict none_yet = {}  # Made first, so that the hold cannot be closed while in neither.
         if self.unstack(hold):
-            self.run_out.setdefault(place, {})[hold.sequence] = reference
+            self.run_out.setdefault(place, none_yet)[hold.sequence] = reference
 
     def _forget(self, place, sequence, _):
         references = self.run_out.get(place)
@@ -91,7 +97,7 @@ cdef class Ledger:
     cdef drop_owner(self, Owner owner):
         cdef BaseHold hold, below
         for hold in self.by_owner.pop(owner, {}).values():
-            while hold is not None:  # One by one, since a deep stack would be freed recursively.
+            while hold is not None:  # A hold that is still reachable must not keep those below.
                 below = hold.below
                 hold.below = None
                 hold = below
@@ -106,5 +112,8 @@ cdef class Ledger:
     cdef drop_ended_owners(self):
         self.drop_idle_owners()
         for owner in list(self.by_owner):
-            if (<Owner>owner).has_ended():
-                self.drop_owner(owner)
+            try:
+                if (<Owner>owner).has_ended():
+                    self.drop_owner(owner)
+            except Exception:
+                log.exception("fastlock could not tell whether an owner has ended")

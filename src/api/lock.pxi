@@ -1,5 +1,5 @@
 # The hot methods of a lock. They are compiled so that Ctrl-C cannot fall between winning a lock
-# and entering its block. fastlock/_lock.py and fastlock/asyncio.py add the queries.
+# and entering its block. fastlock/_blocking.py and fastlock/asyncio.py add the queries.
 
 cimport cython
 from cpython.object cimport PyObject
@@ -22,43 +22,66 @@ cdef inline Terms block_terms(bint awaited):
     return terms
 
 
+@cython.no_gc_clear
 cdef class BaseLock:
-    cdef readonly Target _target
-    cdef list blocks  # [hold, frame] of each open `with lock:` block, oldest first.
+    cdef Target target
+    cdef list blocks  # The hold of each open `with lock:` block, oldest first.
     cdef BaseHold only_hold  # In place of the list, until two blocks are open at once.
-    cdef object only_frame
 
     def __init__(self, Target target not None):
-        self._target = target
+        refuse_second_init(self, self.target is not None)
+        self.target = target
+        target.has_lock_object = True
+
+    def __dealloc__(self):
+        if self.target is not None:
+            self.target.has_lock_object = False
+
+    cdef inline Target get_target(self):
+        if self.target is None:
+            raise uninitialised_error(self)
+        return self.target
+
+    @property
+    def _target(self):
+        return self.get_target()
 
     @property
     def name(self):
-        return self._target.name
+        return self.get_target().name
 
     def __repr__(self):
         return f"<{type(self).__name__} {self.name!r}>"
 
     cdef Release unlock_job(self):
         cdef Release job = Release.__new__(Release)
-        job.target = self._target
+        job.target = self.get_target()
         job.owner = current_owner()
         return job
 
     cdef open_block(self, BaseHold hold, object frame):
+        hold.note_block(frame)
+        hold.extras.in_lock_block = True
         if self.only_hold is None and not self.blocks:
-            self.only_hold, self.only_frame = hold, frame
+            self.only_hold = hold
             return
-        # Made first, since a collection that they start could open or close other blocks.
-        cdef list none_yet = [], earlier = [None, None], block = [hold, frame]
+        cdef list none_yet = []  # First, since a collection could open or close other blocks.
         if self.blocks is None:
             self.blocks = none_yet
         if self.only_hold is not None:
-            earlier[0], earlier[1] = self.only_hold, self.only_frame
-            self.only_hold = self.only_frame = None
-            self.blocks.append(earlier)
-        self.blocks.append(block)
+            self.blocks.append(self.only_hold)
+            self.only_hold = None
+        self.blocks.append(hold)
 
     cdef BaseHold close_block(self):
+        cdef BaseHold hold = self.only_hold
+        self.only_hold = None
+        if hold is None:
+            hold = self.take_likeliest_block()
+        hold.extras.in_lock_block = False
+        return hold
+
+    cdef BaseHold take_likeliest_block(self):
         """A `with` statement enters and exits in one frame, whichever threads run it.
 
         Compiled callers share a frame, so the owner counts too. Callers such as ExitStack get
@@ -66,35 +89,31 @@ cdef class BaseLock:
         """
         cdef Py_ssize_t index, chosen = 0
         cdef int likeness, best = 0
-        cdef BaseHold hold = self.only_hold
-        if hold is not None:
-            self.only_hold = None
-            self.only_frame = None
-            return hold
+        cdef BaseHold hold
         frame, owner = calling_frame(), current_owner()
         if not self.blocks:
             raise NotOwner(f"lock {self.name!r} has no open `with` block")
         for index in range(len(self.blocks) - 1, -1, -1):
-            block = <list>self.blocks[index]
-            hold = <BaseHold>block[0]
-            likeness = 4 * (block[1] is frame and frame is not None) + 2 * (hold.owner is owner)
+            hold = <BaseHold>self.blocks[index]
+            likeness = 2 * (hold.owner is owner)
+            likeness += 4 * (hold.extras.frame is frame and frame is not None)
             if likeness > best or (best <= 1 and not hold.session.is_inherited()):
                 chosen, best = index, max(1, likeness)
             if best == 6:
                 break
-        return (<list>self.blocks.pop(chosen))[0]
+        return self.blocks.pop(chosen)
 
 
 cdef class BlockingLock(BaseLock):
     def lock(self, *, wait=None, lease=None, max_hold=None, on_lost=None, interrupt=None):
         """Take the lock and return its Hold. Raises LockTimeout if it is busy for all of `wait`."""
-        return run_blocking(self._target.acquire(
+        return run_blocking(self.get_target().acquire(
             make_terms(False, wait, lease, max_hold, on_lost, interrupt, False, True)
         ))
 
     def try_lock(self, *, wait=0, lease=None, max_hold=None, on_lost=None, interrupt=None):
         """Take the lock and return its Hold, or None if it is busy for all of `wait`."""
-        return run_blocking(self._target.acquire(
+        return run_blocking(self.get_target().acquire(
             make_terms(False, wait, lease, max_hold, on_lost, interrupt, False, False)
         ))
 
@@ -104,7 +123,7 @@ cdef class BlockingLock(BaseLock):
 
     @cython.binding(False)
     def __enter__(self):
-        hold = run_blocking(self._target.acquire(block_terms(False)))
+        hold = run_blocking(self.get_target().acquire(block_terms(False)))
         self.open_block(hold, calling_frame())
         return hold
 
@@ -134,6 +153,8 @@ cdef class Acquisition(Operation):
             self.entered = hold
             if self.block_of is not None:
                 self.block_of.open_block(hold, self.frame)
+            else:
+                self.entered.note_block(calling_frame())
         return hold
 
     @cython.binding(False)
@@ -162,7 +183,7 @@ cdef class AwaitedLock(BaseLock):
         cancel_on_lost=True,
     ):
         """Take the lock and return its Hold. Raises LockTimeout if it is busy for all of `wait`."""
-        return await_acquisition(self._target, make_terms(
+        return await_acquisition(self.get_target(), make_terms(
             True, wait, lease, max_hold, on_lost, interrupt, cancel_on_lost, True
         ))
 
@@ -171,7 +192,7 @@ cdef class AwaitedLock(BaseLock):
         cancel_on_lost=True,
     ):
         """Take the lock and return its Hold, or None if it is busy for all of `wait`."""
-        return await_acquisition(self._target, make_terms(
+        return await_acquisition(self.get_target(), make_terms(
             True, wait, lease, max_hold, on_lost, interrupt, cancel_on_lost, False
         ))
 
@@ -181,7 +202,7 @@ cdef class AwaitedLock(BaseLock):
 
     @cython.binding(False)
     def __aenter__(self):
-        cdef Acquisition acquisition = await_acquisition(self._target, block_terms(True))
+        cdef Acquisition acquisition = await_acquisition(self.get_target(), block_terms(True))
         acquisition.enters = True
         acquisition.block_of = self
         acquisition.frame = calling_frame()

@@ -2,8 +2,10 @@
 
 cimport cython
 from cpython.object cimport PyObject
+from cpython.pythread cimport PyThread_get_thread_ident
 
 import sys
+import threading
 from asyncio import _get_running_loop, current_task
 from weakref import ref
 
@@ -23,26 +25,53 @@ cdef void* recent_owners[RECENT_OWNERS]  # Borrowed from `owners`, by the addres
 @cython.internal
 cdef class ThreadToken:
     """Lives exactly as long as a real thread, also where gevent has patched `threading`."""
+    cdef unsigned long ident
     cdef object __weakref__
+
+    def __cinit__(self):
+        self.ident = PyThread_get_thread_ident()
 
 
 @cython.final
 cdef class Owner:
-    cdef void* runner  # NULL once either has gone.
+    cdef void* runner  # NULL once either has gone, and for a scope.
     cdef void* context
     cdef bint is_task
     cdef object runner_ref
     cdef object context_ref
+    cdef Owner scope_of  # For an open scope, the owner that entered it.
+    cdef Owner next_scope  # That owner's open scopes, innermost first.
 
     def _forget(self, _):
-        if self.runner != NULL:
-            recent_owners[<size_t>self.context % RECENT_OWNERS] = NULL
-            del owners[<size_t>self.runner, <size_t>self.context]
-            self.runner = NULL
+        cdef size_t runner = <size_t>self.runner
+        if runner:
+            self.runner = NULL  # First, since making the key can call this for the other reference.
+            key = (runner, <size_t>self.context)
             self.runner_ref = self.context_ref = None
+            recent_owners[<size_t>self.context % RECENT_OWNERS] = NULL
+            owners.pop(key, None)
+
+    cdef object live_runner(self):
+        cdef Owner owner = self if self.scope_of is None else self.scope_of
+        return None if owner.runner == NULL else owner.runner_ref()
+
+    cdef str describe(self):
+        runner = self.live_runner()
+        if runner is None:
+            return "an owner that has ended"
+        if type(runner) is ThreadToken:
+            ident = (<ThreadToken>runner).ident
+            names = [thread.name for thread in threading.enumerate() if thread.ident == ident]
+            return f"thread {names[0] if names else ident!r}"
+        if hasattr(runner, "get_name"):
+            return f"task {runner.get_name()!r}"
+        return f"greenlet {getattr(runner, 'name', id(runner))!r}"
 
     cdef bint has_ended(self) except -1:
-        runner = None if self.runner == NULL else self.runner_ref()
+        cdef Owner entered_by = self.scope_of
+        if entered_by is not None:
+            return entered_by.has_ended()
+        runner = self.live_runner()
         if runner is None:
             return True
         if type(runner) is ThreadToken:
@@ -70,11 +99,16 @@ cdef object current_runner():
             return greenlet
     token = thread_storage().get(ThreadToken)
     if token is None:
-        token = thread_storage()[ThreadToken] = ThreadToken()
+        token = thread_storage().setdefault(ThreadToken, ThreadToken())
     return token
 
 
 cpdef Owner current_owner():
+    cdef Owner owner = unscoped_owner()
+    return owner if owner.next_scope is None else owner.next_scope
+
+
+cdef inline Owner unscoped_owner():
     runner = current_runner()
     cdef void* context = running_context()
     cdef void** recent = &recent_owners[<size_t>context % RECENT_OWNERS]
@@ -86,12 +120,13 @@ cpdef Owner current_owner():
     key = (<size_t><void*>runner, <size_t>context)
     owner = owners.get(key)
     if owner is None:
-        owner = owners[key] = Owner.__new__(Owner)
+        owner = Owner.__new__(Owner)
         owner.runner = <void*>runner
         owner.context = context
         owner.is_task = hasattr(runner, "get_loop")
         forget = owner._forget
         owner.runner_ref = ref(runner, forget)
         owner.context_ref = ref(<object>context, forget)
+        owner = owners.setdefault(key, owner)  # A finalizer may have made one meanwhile.
     recent[0] = <void*>owner
     return owner

@@ -5,6 +5,10 @@ cimport cython
 from cpython.exc cimport PyErr_SetFromErrno
 from posix.unistd cimport close
 
+cdef extern from "Python.h":
+    int PyContext_Enter(object context) except -1
+    int PyContext_Exit(object context) except -1
+
 
 @cython.internal
 cdef class LoopSleeper(Sleeper):
@@ -55,10 +59,12 @@ cdef class Post:
             PyErr_SetFromErrno(OSError)
 
     def __del__(self):
-        for sleeper in list(self.sleepers):  # Its loop was closed under them.
+        for sleeper in list(self.sleepers or ()):  # Its loop was closed under them.
             (<LoopSleeper>sleeper).get_up()
 
     def __dealloc__(self):
+        if self.sleepers is None:  # __cinit__ never ran.
+            return
         close(self.mailbox.fds[0])
         if self.mailbox.fds[1] != self.mailbox.fds[0]:
             close(self.mailbox.fds[1])
@@ -66,27 +72,42 @@ cdef class Post:
     cdef inline bint serves(self, object loop) noexcept:
         return self.loop is loop and self.generation == fork_generation
 
-    def deliver(self):
-        cdef Bell* bell
+    def deliver_reentrantly(self):
+        """With nest_asyncio, a task that is resumed here may run the loop, and so this reader,
+        again. The reader's context cannot be entered twice, so it is left meanwhile."""
+        context = <object>running_context()
+        PyContext_Exit(context)
+        try:
+            self.deliver()
+        finally:
+            PyContext_Enter(context)
+
+    cpdef deliver(self):
+        """The descriptor stays readable until the last sleeper's turn. So if a task raises Ctrl-C
+        or SystemExit, or runs a nested loop, the rest are resumed by the next call."""
         cdef LoopSleeper sleeper
         if self.generation != fork_generation:  # The descriptor's signals are the parent's.
             if self.stop_watching is not None:
                 self.stop_watching()
             return
         if list_first(&self.delivering) == NULL:
-            wakeup_clear(self.mailbox.fds)
             pthread_mutex_lock(&bell_mutex)
             list_move(&self.mailbox.called, &self.delivering)
-            self.mailbox.signalled = False
             pthread_mutex_unlock(&bell_mutex)
+            self.clear_if_delivered()
         try:
             while self.generation == fork_generation and list_first(&self.delivering) != NULL:
-                bell = <Bell*>list_first(&self.delivering)
-                sleeper = <LoopSleeper>bell.sleeper
+                sleeper = <LoopSleeper>(<Bell*>list_first(&self.delivering)).sleeper
                 sleeper.get_up()
+                self.clear_if_delivered()
                 sleeper.resume()
-        except BaseException:  # Ctrl-C or SystemExit inside a task: the rest come next turn.
-            wakeup_set(self.mailbox.fds)
-            raise
         finally:
             send_gathered()
+
+    cdef inline void clear_if_delivered(self) noexcept:
+        if list_first(&self.delivering) == NULL:
+            pthread_mutex_lock(&bell_mutex)
+            if list_first(&self.mailbox.called) == NULL:
+                wakeup_clear(self.mailbox.fds)
+                self.mailbox.signalled = False
+            pthread_mutex_unlock(&bell_mutex)

@@ -11,6 +11,8 @@ from posix.unistd cimport usleep
 
 import os
 
+from fastlock._log import log
+
 cdef int64_t MIN_SILENCE_NS = 250 * MS  # Below this, a busy machine would look like a dead link.
 
 cdef enum:
@@ -23,6 +25,8 @@ cdef dict LOSS_REASONS = {
     LOST_CLOSED: "its client was closed",
 }
 
+cdef set running_sessions = set()  # Stands for their threads, so a forked child frees none of them.
+
 
 cdef MetricsBlock* block_in(unsigned char[::1] memory) except NULL:
     return <MetricsBlock*>&memory[memory.shape[0] - sizeof(MetricsBlock)]
@@ -34,10 +38,11 @@ cdef class Session:
     cdef unsigned int generation
     cdef uint64_t last_number
     cdef bint gathers  # It is in gathering_sessions.
+    cdef str place  # Its client's.
     cdef Ledger ledger
     cdef list own_blocks
     cdef list pooled_blocks
-    cdef object tell  # Called with (on_lost, hold, loop). Never raises.
+    cdef object tell  # Called with (on_lost, hold, loop).
     cdef object __weakref__
 
     def __cinit__(
@@ -80,7 +85,7 @@ cdef class Session:
         if error:
             self.close_wakeup()
             raise OSError(error, f"cannot start fastlock's thread: {os.strerror(error)}")
-        Py_INCREF(self)  # The thread's reference, which a forked child never gives up.
+        running_sessions.add(self)
 
     def __dealloc__(self):
         if self.engine != NULL and self.generation == fork_generation:
@@ -123,6 +128,11 @@ cdef class Session:
     def drop_ended_owners(self):
         self.ledger.drop_ended_owners()
 
+    def ring_long_waiters(self):
+        engine_lock(self.engine)
+        ring_long_waiters(self.engine)
+        engine_unlock(self.engine)
+
     def take_events(self, int64_t timeout_ns):
         """Wait for events, tell the holds that they concern, and describe them to the caller."""
         global thread_duty
@@ -130,6 +140,7 @@ cdef class Session:
         cdef Engine* engine = self.engine
         cdef Hook taken
         cdef Event* event
+        events = []
         list_init(&taken)
         with nogil:
             if semaphore_wait(engine.events_posted, timeout_ns):
@@ -143,12 +154,19 @@ cdef class Session:
                 if engine.events_signalled:
                     semaphore_post(engine.events_posted)
                 engine_unlock(engine)
-        events = []
         while list_first(&taken) != NULL:
             event = <Event*>list_first(&taken)
             unhook(&event.hook)
-            events.append((event.kind, self.digest(event)))
-            deallocate(event)
+            try:
+                events.append((event.kind, self.digest(event)))
+            except BaseException:
+                log.exception("fastlock could not read an event")
+            finally:
+                if event.grant != NULL:
+                    engine_lock(engine)
+                    grant_unref(engine, event.grant)
+                    engine_unlock(engine)
+                deallocate(event)
         return events
 
     cdef tuple digest(self, Event* event):
@@ -162,15 +180,10 @@ cdef class Session:
             return event.node.index, address, event.number, event.connected
         if grant == NULL:
             return ()
-        key = name_bytes(grant.name)[:grant.name.entry.size].decode()
-        details = key, LOSS_REASONS.get(grant.loss), grant.loss == LOST_EXPIRED
         if event.kind == HOLD_LOST:
-            for hold in open_levels(grant):
-                (<BaseHold>hold).tell_lost()
-        engine_lock(self.engine)
-        grant_unref(self.engine, grant)
-        engine_unlock(self.engine)
-        return details
+            tell_levels_lost(grant)
+        key = name_bytes(grant.name)[:grant.name.entry.size].decode()
+        return key, LOSS_REASONS.get(grant.loss), grant.loss == LOST_EXPIRED
 
     def attach(self, int node, Role role, object connected, bint encrypted):
         """Take over a connected, non-blocking socket."""
@@ -233,7 +246,7 @@ cdef class Session:
             engine_unlock(self.engine)
 
     def finish_closing(self):
-        """Once, after ENGINE_STOPPED."""
+        """Once, after `begin_closing`."""
         with nogil:
             pthread_join(self.engine.thread, NULL)
             self.close_wakeup()
@@ -241,7 +254,7 @@ cdef class Session:
             self.engine.phase = JOINED
             conclude_all(self.engine, True)
             engine_unlock(self.engine)
-        Py_DECREF(self)
+        running_sessions.discard(self)
 
     def prepare_for_exit(self):
         if not self.is_inherited():

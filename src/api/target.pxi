@@ -5,6 +5,8 @@ cimport cython
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_FromObject
 from libc.stdint cimport int64_t
 
+from _thread import RLock
+
 cdef enum:
     MAX_NAME_BYTES = 4096
 
@@ -23,29 +25,56 @@ cpdef str checked_name(object name, str what="a lock name"):
     return PyUnicode_FromObject(name)
 
 
+cdef refuse_second_init(object instance, bint initialised):
+    if initialised:
+        raise TypeError(f"this {type(instance).__name__} is already initialised: make a new one")
+
+
+cdef object uninitialised_error(object instance):
+    return TypeError(f"this {type(instance).__name__} has not had fastlock's __init__ called")
+
+
 cdef class ClientCore:
     """The part of a client that the hot path needs. Holds keep it alive; its session does not."""
     cdef readonly str _place  # The server and database, for display and comparison.
     cdef Session started
+    cdef dict start_locks  # By fork generation, since a parent's may be held for ever.
+    cdef int64_t max_hold_ns
     cdef bytes prefix
     cdef tuple groups
     cdef object __weakref__
 
-    def __init__(self, bytes prefix, tuple groups, str place):
+    def __init__(self, bytes prefix, tuple groups, str place, int64_t max_hold_ns):
+        refuse_second_init(self, self.start_locks is not None)
+        self.start_locks = {}
+        self.max_hold_ns = max_hold_ns
         self._place = place
         self.prefix = prefix
         self.groups = tuple([(group, group + ":") for group in groups])
 
     cpdef Session _session(self):
         """This process's session, started on first use."""
-        cdef Session session = self.started
-        if session is None or session.is_inherited():
-            session = self._start_session()
-            if self.started is None or self.started.is_inherited():
-                self.started = session
-            else:
-                session.begin_closing()  # Another thread was quicker.
+        if not self.has_session():
+            self.start_once()
         return self.started
+
+    cdef inline bint has_session(self) except -1:
+        return self.started is not None and not self.started.is_inherited()
+
+    cdef start_once(self):
+        """The lock belongs to a real thread, so no greenlet, finalizer or signal handler can wait
+        for the thread that it runs on. One that comes in midway starts a session of its own."""
+        cdef Session session
+        if self.start_locks is None:
+            raise uninitialised_error(self)
+        with self.start_locks.setdefault(fork_generation, RLock()):
+            while not self.has_session():
+                session = self._start_session()
+                if self.has_session():
+                    session.begin_closing()
+                else:
+                    session.place = self._place
+                    self.started = session
 
     cdef int group_of(self, str name) except -1:
         for index, (group, stem) in enumerate(self.groups, 1):
@@ -58,8 +87,10 @@ cdef class Target:
     cdef readonly ClientCore client
     cdef readonly str name
     cdef readonly object key  # What the ledger files its holds under.
+    cdef bint has_lock_object  # The lock object that was made for it still exists.
 
     def __init__(self, ClientCore client, str name, object key):
+        refuse_second_init(self, self.client is not None)
         self.client = client
         self.name = name
         self.key = key
@@ -92,6 +123,7 @@ cdef class NamedTarget(Target):
         self, ClientCore client not None, name, Kind kind=PLAIN, bint reentrant=True,
         int64_t token_ttl_ms=0, stripe=None,
     ):
+        refuse_second_init(self, self.client is not None)
         self.prepare(client, checked_name(name), kind, reentrant)
         self.token_ttl_ms = token_ttl_ms
         self.stripe = stripe
@@ -113,6 +145,8 @@ cdef class NamedTarget(Target):
 
     @property
     def redis_key(self):
+        if self.encoded == NULL:
+            raise uninitialised_error(self)
         return name_bytes(self.encoded)[:self.encoded.entry.size]
 
     cpdef Job acquire(self, Terms terms):

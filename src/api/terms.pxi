@@ -13,6 +13,7 @@ from numbers import Real
 
 cdef double MAX_DURATION_S = 366 * 24 * 3600
 cdef double MIN_LEASE_S = 0.01
+cdef int64_t NOT_GIVEN = -1
 
 deadline_variable = ContextVar("fastlock.deadline")
 cdef object deadline_cap = deadline_variable
@@ -98,7 +99,7 @@ cdef class Terms:
     cdef readonly int64_t deadline_ns
     cdef readonly int64_t lease_ms  # 0: the watchdog renews.
     cdef int64_t called_ns
-    cdef int64_t max_hold_ns
+    cdef int64_t max_hold_ns  # NOT_GIVEN: the client's.
     cdef int64_t min_hold_ns
     cdef object on_lost
     cdef object loop  # Where on_lost runs, for the asyncio interface.
@@ -106,10 +107,21 @@ cdef class Terms:
     cdef bint awaited
     cdef bint cancel_on_lost
     cdef bint insists  # Busy is LockTimeout rather than None.
+    cdef bint logged_wait
+    cdef Terms call  # For a member, the terms that the caller gave.
+    cdef object majority_key  # For a member of a RedLock, that lock's key.
 
-    def for_member(self, int64_t deadline_ns):
+    cdef inline Terms of_call(self):
+        return self if self.call is None else self.call
+
+    cdef inline bint is_endless(self) noexcept:
+        return self.deadline_ns == NEVER and self.interrupt is None
+
+    def for_member(self, int64_t deadline_ns, majority_key=None):
         """The terms on which a composite lock takes one of its members."""
         cdef Terms terms = Terms.__new__(Terms)
+        terms.call = self.of_call()
+        terms.majority_key = majority_key
         terms.owner = self.owner
         terms.awaited = self.awaited
         terms.cancel_on_lost = self.cancel_on_lost
@@ -128,7 +140,8 @@ cpdef Terms make_terms(
 ):
     cdef Terms terms = Terms.__new__(Terms)
     terms.called_ns = clock_ns()
-    terms.deadline_ns = terms.max_hold_ns = NEVER
+    terms.deadline_ns = NEVER
+    terms.max_hold_ns = NOT_GIVEN
     if wait is not None:
         terms.deadline_ns = after(terms.called_ns, duration_ns(wait, "wait", True))
     if terms.deadline_ns > terms.called_ns:

@@ -82,7 +82,7 @@ cdef struct Grant:
     int64_t acquired_ns
     int64_t valid_until_ns
     int64_t renew_until_ns  # 0 when only checked.
-    void* levels  # Owned by the GIL: the newest open Hold, borrowed.
+    void* levels  # Owned by the GIL: the first of its open Holds, borrowed.
     uint32_t references  # Requests, events and Holds.
     uint32_t depth
     uint8_t state  # A GrantState.
@@ -125,6 +125,7 @@ cdef struct Request:
     bint reenters
     bint counted  # A re-entry that has raised its grant's depth.
     bint waiting  # It has found the lock busy, so it rides out outages until its deadline.
+    bint waited_long  # Owned by the GIL: see long_waits.pxi.
     bint poked  # The lock was freed here while its attempt was under way.
     bint uncertain  # It may have run without our learning the result.
     bint enlisted  # The server lists it as a waiter.

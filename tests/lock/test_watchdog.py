@@ -101,6 +101,7 @@ def test_a_holder_that_cannot_renew_is_told(quick, server):
         hold.unlock()
 
 
+@pytest.mark.logs_failure
 def test_a_stuck_or_failing_callback_holds_up_nothing(quick, caplog):
     free, told = threading.Event(), threading.Event()
     kept = quick.get_lock("kept").lock()

@@ -6,3 +6,4 @@ from tests.pools import counting
 
 app = Celery(broker=os.environ["FASTLOCK_URL"])
 increment = app.task(name="increment")(counting.increment)
+try_leases = app.task(name="try_leases")(counting.try_leases)

@@ -29,40 +29,69 @@ def assert_exact(admin, expected):
     assert not admin.exists("counter:lock")
 
 
-@pytest.mark.parametrize("worker_class", ["sync", "gthread", "gevent"])
-def test_gunicorn_with_preload(server, admin, worker_class):
+@contextmanager
+def gunicorn(server, options):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        options = f"--preload -w 3 -k {worker_class} -b fd://{listener.fileno()}".split()
+        arguments = f"{options} -b fd://{listener.fileno()} tests.pools.counting".split()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         with (
-            running(
-                server, "gunicorn", *options, "tests.pools.counting", pass_fds=[listener.fileno()]
-            ),
-            httpx.Client(timeout=60, trust_env=False, headers={"Connection": "close"}) as http,
-            ThreadPoolExecutor(8) as callers,
+            running(server, "gunicorn", *arguments, pass_fds=[listener.fileno()]),
+            httpx.Client(
+                base_url=url, timeout=60, trust_env=False, headers={"Connection": "close"}
+            ) as http,
         ):
-            requests = 0
-            while requests < 40 or admin.scard("workers") < 2:
-                assert all(reply.is_success for reply in callers.map(http.get, [url] * 8))
-                requests += 8
+            yield http
+
+
+@contextmanager
+def celery(server, workers):
+    arguments = f"-A tests.pools.counting_tasks worker -c {workers}".split()
+    with (
+        running(server, "celery", *arguments, "--without-mingle", "--without-gossip"),
+        Celery(broker=server.url) as app,
+    ):
+        yield app
+
+
+def assert_one_winner_of(admin, requests):
+    wait_until(lambda: admin.lrange("winners", 0, -1).count(b"request") == requests, 60)
+    assert admin.lrange("winners", 0, -1) == [b"new lock", b"shared lock", *[b"request"] * requests]
+
+
+@pytest.mark.parametrize("worker_class", ["sync", "gthread", "gevent"])
+def test_gunicorn_with_preload(server, admin, worker_class):
+    with (
+        gunicorn(server, f"--preload -w 3 -k {worker_class}") as http,
+        ThreadPoolExecutor(8) as callers,
+    ):
+        requests = 0
+        while requests < 40 or admin.scard("workers") < 2:
+            assert all(reply.is_success for reply in callers.map(http.get, ["/"] * 8))
+            requests += 8
     assert_exact(admin, 10 * requests)
 
 
+@pytest.mark.parametrize("worker_class", ["sync", "gthread", "gevent"])
+def test_gunicorns_next_request_does_not_enter_a_lease_left_behind(server, admin, worker_class):
+    with gunicorn(server, f"-w 1 -k {worker_class}") as http:
+        for _ in range(5):
+            http.get("/leases").raise_for_status()
+    assert_one_winner_of(admin, 5)
+
+
 def test_celery_prefork(server, admin):
-    options = [
-        "-A",
-        "tests.pools.counting_tasks",
-        "worker",
-        "-c",
-        "3",
-        "--without-mingle",
-        "--without-gossip",
-    ]
-    with running(server, "celery", *options), Celery(broker=server.url) as app:
+    with celery(server, workers=3) as app:
         for _ in range(12):
             app.send_task("increment", [25])
         wait_until(lambda: int(admin.get("counter") or 0) >= 300, 60)
     assert_exact(admin, 300)
+
+
+def test_celerys_next_task_does_not_enter_a_lease_left_behind(server, admin):
+    with celery(server, workers=1) as app:
+        for _ in range(6):
+            app.send_task("try_leases")
+        assert_one_winner_of(admin, 6)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
