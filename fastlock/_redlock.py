@@ -85,7 +85,7 @@ class MajorityTarget(CompositeTarget):
         grace_ns = GRACE_NS
         waiting = False
         while True:
-            at_once = terms.for_member(0)
+            at_once = terms.for_member(0, self.key)
             attempts = [
                 head_start.pop(index) if index in head_start else member.acquire(at_once)
                 for index, member in enumerate(self._members)

@@ -70,6 +70,10 @@ cdef class Acquire(Call):
         cdef Engine* engine = self.session.engine
 
         self.outer = self.own_valid_hold(target.key) if target.kind != STRIPE else None
+        # A RedLock's wait is many short ones, of which the engine sees none as long.
+        if self.outer is None and terms.majority_key is not None:
+            if terms.called_ns - terms.call.called_ns >= long_wait_ns(engine):
+                self.review()
         if self.outer is not None:
             self.check_same_kind()
         elif target.kind == READ:
@@ -95,11 +99,6 @@ cdef class Acquire(Call):
         if self.outer is None and not writer_number and terms.deadline_ns > terms.called_ns:
             if terms.of_call().is_endless():
                 refuse_wait_on_own_hold(target, self.session, terms)
-            # A composite lock's wait is many short ones, of which the engine sees none as long.
-            if terms.call is not None and (
-                terms.called_ns - terms.call.called_ns >= long_wait_ns(engine)
-            ):
-                self.review()
 
         if self.outer is not None:
             request = self.stage(sleeper, RECOUNT, self.outer.grant, clock_ns())

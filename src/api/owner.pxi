@@ -33,6 +33,7 @@ cdef class ThreadToken:
 
 
 @cython.final
+@cython.trashcan(True)  # Scopes that are never left make a chain of any length.
 cdef class Owner:
     cdef void* runner  # NULL once either has gone, and for a scope.
     cdef void* context

@@ -23,7 +23,7 @@ KINDS = {
     "fair": lambda client, **options: client.get_fair_lock("name", **options),
     "write": lambda client, **options: client.get_read_write_lock("name", **options).write,
     "multi": lambda client, **options: client.get_multi_lock(
-        "first", client.get_lock("name", **options)
+        "other", client.get_lock("name", **options)
     ),
 }
 
@@ -60,7 +60,7 @@ def test_a_nested_block_on_a_non_reentrant_lock_raises_at_once(server, connect, 
                 pass
             assert lock.try_lock(wait=0.01) is None
             assert hold.held
-    wait_until(lambda: not admin.exists("name", "first"))
+    wait_until(lambda: not admin.exists("name", "other"))
 
 
 @pytest.mark.parametrize("kind", KINDS)

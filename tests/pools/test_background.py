@@ -1,12 +1,12 @@
 """The supervisor outlasts failures and races, and users' code delays none of its work."""
 
 import asyncio
+import itertools
 import logging
-import random
 import re
 import sys
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pytest
 
@@ -28,24 +28,33 @@ def handling(emit):
         logging.getLogger("fastlock").removeHandler(handler)
 
 
-def test_leases_that_end_just_as_their_blocks_do(server, caplog):
-    async def work(client, number):
-        for _ in range(60):
-            with suppress(fastlock.LockLost, fastlock.Unavailable):
-                async with client.get_lock(str(number)).lock(lease=0.03) as hold:
-                    await asyncio.sleep(hold.remaining + random.uniform(-0.001, 0.002))
+@pytest.mark.parametrize("step", range(3))
+def test_a_block_that_ends_while_its_loss_is_being_told(server, step):
+    """The supervisor can lose the GIL at any Python call, so it is stopped at each in turn."""
+    stopped, ended, calls = threading.Event(), threading.Event(), itertools.count()
+
+    def stop_at_step(frame, event, _):
+        if event == "call" and next(calls) == step:
+            sys.setprofile(None)
+            stopped.set()
+            ended.wait(10)
+
+    class Loop(asyncio.SelectorEventLoop):
+        def call_soon_threadsafe(self, callback, *arguments, **options):
+            handle = super().call_soon_threadsafe(callback, *arguments, **options)
+            if id in arguments:  # The supervisor is passing on_lost to the loop.
+                sys.setprofile(stop_at_step)
+            return handle
 
     async def main():
         async with fastlock.asyncio.Client(server.url) as client:
-            await asyncio.gather(*(work(client, number) for number in range(300)))
+            with pytest.raises(fastlock.LockLost):
+                async with client.get_lock("name").lock(lease=0.2, on_lost=id):
+                    assert await asyncio.to_thread(stopped.wait, 10)
+            ended.set()
 
-    interval_s = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    try:
-        asyncio.run(main())
-    finally:
-        sys.setswitchinterval(interval_s)
-    assert not [record for record in caplog.records if record.exc_info]
+    with asyncio.Runner(loop_factory=Loop) as runner:
+        runner.run(main())
 
 
 @pytest.mark.logs_failure
