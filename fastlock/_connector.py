@@ -19,12 +19,13 @@ from fastlock._errands import Errands
 from fastlock._errors import UnsafeServer
 from fastlock._handshake import Handshake, shake_hands
 from fastlock._host_names import has_host_name, resolve
+from fastlock._log import log
 from fastlock._monitor import Monitor, Periodic, Server
 from fastlock._replicas import Place, Poll
 from fastlock._sentinel import Sentinels
 from fastlock._server_info import ServerInfo
 from fastlock._settings import Settings
-from fastlock._threads import log, spawn
+from fastlock._threads import spawn
 from fastlock._types import MS
 
 CANVASS_INTERVAL_NS = 1000 * MS
