@@ -3,6 +3,8 @@
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS
+
 from fastlock._address import Address, Endpoint
 from fastlock._core import monotonic_ns
 from fastlock._dial import Dialled, Refused, Unreachable, as_text
@@ -47,6 +49,16 @@ class ClusterMap:
         if routes:
             self._nodes = list(dict.fromkeys([*filter(nodes.__contains__, self._nodes), *nodes]))
         return routes
+
+    def routes_at_seed(self, connection: Dialled) -> list[Route]:
+        """A server that is in no Cluster has every slot."""
+        try:
+            return self.routes_from(connection)
+        except Refused as error:
+            if "disabled" not in str(error):
+                raise
+        self._nodes = list(self._address.seeds)
+        return [(0, REDIS_CLUSTER_HASH_SLOTS - 1, str(connection.endpoint))]
 
     def routes(self, suspect: Endpoint | None = None) -> list[Route]:
         """From the next node that answers, so that one with a stale view is not asked for ever."""
@@ -101,7 +113,6 @@ class _Member(NamedTuple):
     master_id: str
     is_myself: bool
     alive: bool
-    may_be_promoted: bool
     serves_slots: bool
     ping_sent_ms: int  # By the clock of the view's node. 0 if no ping is unanswered.
 
@@ -125,7 +136,6 @@ def _view_of(connection: Dialled) -> _View:
                 master_id=master_id,
                 is_myself="myself" in flags,
                 alive=flags.isdisjoint({"fail", "fail?", "noaddr"}),
-                may_be_promoted="nofailover" not in flags,
                 serves_slots=bool(slots),
                 ping_sent_ms=int(ping_sent_ms),
             )
@@ -136,7 +146,7 @@ def _view_of(connection: Dialled) -> _View:
 
 def _vote(view: _View, master_id: str, node_timeout_ms: int) -> Vote:
     master = next((one for one in view.members if one.id == master_id), None)
-    replicas = [one for one in view.members if one.master_id == master_id and one.may_be_promoted]
+    replicas = [one for one in view.members if one.master_id == master_id]
     unanswered_ms = view.clock_ms - master.ping_sent_ms if master and master.ping_sent_ms else 0
     return Vote(
         hears_master=master is not None and master.alive and master.serves_slots,

@@ -117,7 +117,7 @@ class Connector:
             self._vet(handshake, role)
             # Sentinel and a Cluster name real servers, but any other address may be a proxy's.
             server_id, has_one_server = handshake.info.get("run_id"), True
-            if node == 0 and not self._sentinels:
+            if self._is_lone(node, handshake):
                 prove = role is not Role.LISTENING
                 server_id, has_one_server = handshake.identify(self._settings.prefix, prove=prove)
             monitor = self._monitor_for(node, Server(endpoint, server_id), handshake)
@@ -139,6 +139,10 @@ class Connector:
         if self.is_closed:
             self.close()
         return True
+
+    def _is_lone(self, node: int, handshake: Handshake) -> bool:
+        is_in_cluster = node != 0 and (handshake.info.is_cluster_node or not handshake.info)
+        return not (self._sentinels or is_in_cluster)
 
     def _locate(self, node_address: str) -> Endpoint:
         if node_address:
@@ -192,15 +196,26 @@ class Connector:
             lease_ms = self._settings.watchdog_lease_ms
             self.warn_once(_cluster.failover_advice(handshake.connection, stated_ms, lease_ms))
             self._has_read_node_timeout = True
-        poll = partial(self._poll, node, server.endpoint) if node or self._sentinels else None
+        poll = None if self._is_lone(node, handshake) else partial(self._poll, server.endpoint)
         monitor = Monitor(self._session, self._settings, node, server, poll)
         monitor.start(handshake.info)
         self._monitors[node] = monitor
         self._session.reschedule()
         return monitor
 
-    def _poll(self, node: int, master: Endpoint, present: int) -> Poll:
-        """Ask those who pick the master, and go where they say if they have picked another."""
+    def _poll(self, master: Endpoint, present: int) -> Poll:
+        try:
+            poll = self._ask_voters(master, present)
+        except Refused as error:
+            problem = f"{error}, so a missing replica stops locking: allow that command"
+            self.warn_once(problem)
+            return Poll((), 1, 1, 1, 0, problem, problem)
+        if not poll.votes:
+            raise Unreachable(f"none of those who pick the master answers for {master}")
+        return poll
+
+    def _ask_voters(self, master: Endpoint, present: int) -> Poll:
+        """If they have picked another master, the node's links go there."""
         if self._sentinels is None:
             poll = self._cluster.poll(master, present, self._settings.cluster_node_timeout_ms)
             if not all(vote.hears_master for vote in poll.votes):
@@ -238,13 +253,13 @@ class Connector:
         return monotonic_ns() + self._settings.watchdog_lease_ms * MS // 6
 
     def _check_seed_names(self) -> int:
-        """A seed's name may have moved to another Cluster. If not, the routes stay as they are."""
+        """A seed's name may have moved to another deployment. If not, the routes stay as they are."""
         due_ns = self._next_name_check_ns()
         for seed in self._settings.address.seeds:
             answers = resolve(seed)
             if answers and answers.isdisjoint(self._seed_answers.get(seed, answers)):
                 with suppress(Unreachable), Dialled(seed, self._timeout_s) as connection:
-                    self._set_routes(self._cluster.routes_from(connection))
+                    self._set_routes(self._cluster.routes_at_seed(connection))
                     self._seed_answers[seed] = answers
             elif answers:
                 self._seed_answers[seed] = answers

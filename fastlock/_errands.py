@@ -88,7 +88,10 @@ def _park_all() -> None:
 
 
 def canvass(
-    voters: Collection[Endpoint], question: Callable[[Dialled], Answer], timeout_s: float
+    voters: Collection[Endpoint],
+    question: Callable[[Dialled], Answer],
+    timeout_s: float,
+    are_most: Callable[[list[Answer]], bool] | None = None,
 ) -> list[Answer]:
     """Ask all at once. When most have answered, the rest are not waited for long.
 
@@ -112,7 +115,7 @@ def canvass(
     refusal = None
     with suppress(Empty):
         for _ in voters:
-            most_answered = len(answers) > len(voters) // 2
+            most_answered = are_most(answers) if are_most else len(answers) > len(voters) // 2
             arrival = arrivals.get(timeout=STRAGGLER_PATIENCE_S if most_answered else None)
             if isinstance(arrival, Refused):
                 refusal = str(arrival)

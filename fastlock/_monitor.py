@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fastlock._address import Endpoint
 from fastlock._core import Role, Session, monotonic_ns
-from fastlock._dial import Refused, Unreachable
+from fastlock._dial import Unreachable
 from fastlock._handshake import shake_hands
 from fastlock._host_names import has_host_name, resolve
 from fastlock._replicas import Policy, Poll, Replicas
@@ -89,6 +89,7 @@ class Monitor:
         self._survey_due_ns = 0  # Owned by the supervisor.
         self._mutex = new_mutex()  # Guards the rest. Nobody does I/O while holding it.
         self._replicas = Replicas()
+        self._info = ServerInfo()
         self._shortfall: int | None = None
         self._address_watch_end_ns = 0
         self._peers: dict[Role, str] = {}  # The IP address of each link.
@@ -120,6 +121,7 @@ class Monitor:
 
     def note_survey(self, info: ServerInfo) -> None:
         with self._mutex:
+            self._info = info
             changed = self._replicas.observe(info, monotonic_ns())
         self._survey_due_ns = monotonic_ns() + self._sixth_of_lease_ns
         if changed:
@@ -164,18 +166,31 @@ class Monitor:
         started_ns = monotonic_ns()
         with self._mutex:
             shortfall, self._shortfall = self._shortfall, None
-        found = self._dial_afresh()
-        due_ns = self._decide(found[0], started_ns, shortfall) if found else NEVER_NS
+        try:
+            info = self._latest_info()
+            due_ns = NEVER_NS if info is None else self._decide(info, started_ns, shortfall)
+        except Unreachable as error:
+            problem = f"a replica did not acknowledge, and the master cannot be confirmed: {error}"
+            self._session.explain_shortfall(self._node, problem.encode(errors="replace"))
+            raise
         time.sleep(max(0, started_ns + MIN_REVIEW_INTERVAL_NS - monotonic_ns()) / SECOND)
         return due_ns
+
+    def _latest_info(self) -> ServerInfo | None:
+        try:
+            found = self._dial_afresh()
+        except Unreachable:
+            if self._poll is None:
+                raise
+            return self._info  # It may take no new connection. The voters can still confirm it.
+        return found[0] if found else None
 
     def _decide(self, info: ServerInfo, started_ns: int, shortfall: int | None) -> int:
         """Returns when to review the decision."""
         with self._mutex:
+            self._info = info
             self._replicas.observe(info, monotonic_ns(), shortfall)
-        poll = None
-        with suppress(Refused):  # Then only the address is left to go by.
-            poll = self._poll(len(self._replicas.present)) if self._poll else None
+        poll = self._poll(len(self._replicas.present)) if self._poll else None
         with self._mutex:
             if poll is None:
                 return self._decide_by_address(started_ns)

@@ -42,7 +42,7 @@ class Vote:
 
     hears_master: bool  # It takes it for the master, and does not think it down.
     heard_until_ns: int  # It cannot declare the master down before then.
-    known: frozenset[Place]  # The replicas that it could promote, were they up.
+    known: frozenset[Place]  # The replicas.
     alive: frozenset[Place]
 
 
@@ -202,7 +202,10 @@ def _count_absent(
 ) -> int:
     """A replica that the voters may know under another address stands for any one candidate."""
     strangers = (host for host, port in accounted_for if (host, port) not in known)
-    aliases = sum(not (comparable and is_ip_address(host)) for host in strangers)
+    resolves_names = any(is_ip_address(host) for host, _ in known)
+    aliases = sum(
+        not comparable or (resolves_names and not is_ip_address(host)) for host in strangers
+    )
     return max(0, len(candidates - accounted_for) - aliases)
 
 

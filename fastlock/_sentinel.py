@@ -55,6 +55,12 @@ def _alive(replicas: list[dict[str, Any]]) -> frozenset[Place]:
     return frozenset(_place(one) for one in replicas if not _has_flag(one, "s_down"))
 
 
+def _are_most(opinions: list[Opinion]) -> bool:
+    """By id, since one sentinel may be asked under two addresses."""
+    answered = {one.sentinel_id for one in opinions}
+    return len(answered) > len(answered.union(*(one.peers for one in opinions))) // 2
+
+
 def failover_advice(down_after_ms: int, lease_ms: int) -> str | None:
     return slow_failover_advice("Sentinel's down-after-milliseconds", down_after_ms, lease_ms, 1)
 
@@ -91,8 +97,8 @@ class Sentinels:
                 try:
                     with Dialled(self._sentinels[0], self._timeout_s) as connection:
                         yield from self._watch_through(connection, rest)
-                except Unreachable:
-                    with suppress(Unreachable):
+                except Exception:  # A credential provider's too. Connecting tells callers of it.
+                    with suppress(Exception):
                         self.master()  # Finds one that answers.
                 yield None
 
@@ -140,7 +146,7 @@ class Sentinels:
         One that is cut off from the others names the old master for ever.
         """
         given, asked = self._address.sentinels, self._sentinels
-        answers = canvass(asked, self._opinion_of, self._timeout_s)
+        answers = canvass(asked, self._opinion_of, self._timeout_s, _are_most)
         # If the given addresses now lead to other sentinels, the peers of the old ones are dropped.
         roots = [one for one in answers if one.sentinel in given]
         self._given_ids.update(one.sentinel_id for one in roots)
@@ -184,7 +190,7 @@ class Sentinels:
         master = self._master_according_to(connection)
         # Late in a failover the new master is still listed as a replica, and the old as master.
         own = next((one for one in servers if _place(one) == master), state)
-        replicas = [one for one in servers if one is not own and one.get("slave-priority") != "0"]
+        replicas = [one for one in servers if one is not own]
         down_after_ms = int(state["down-after-milliseconds"])
         heard_ms = down_after_ms - int(own["last-ok-ping-reply"])
         return Opinion(

@@ -232,8 +232,14 @@ cdef class Session:
         policy.confirmed_until_ns, policy.confirms_grants = confirmed_until_ns, confirms_grants
         snprintf(policy.problem, PROBLEM_BYTES, "%s", <char*>problem)
         engine_lock(self.engine)
-        self.engine.nodes[node].replicas = policy
-        self.engine.nodes[node].surveyed_ns = 0  # In case a replica came while this was decided.
+        set_replica_policy(self.engine, self.engine.nodes[node], &policy)
+        engine_unlock(self.engine)
+
+    def explain_shortfall(self, int node, bytes problem):
+        """Change only what callers are told."""
+        cdef char* text = problem
+        engine_lock(self.engine)
+        snprintf(self.engine.nodes[node].replicas.problem, PROBLEM_BYTES, "%s", text)
         engine_unlock(self.engine)
 
     def survey(self, int node):

@@ -180,7 +180,8 @@ cdef void settle_refusal(Engine* engine, Request* request, int64_t expiry_ms) no
     if leftover != NULL and engine.now_ns >= request.deadline_ns:
         # Our own field may be all that is in the way, so the lock is not known to be busy.
         note_text(request, "an earlier hold or attempt of this client is not yet given back")
-        if leftover.place == BACKING_OFF:
+        request.prompt_retries += 1
+        if leftover.place == BACKING_OFF or request.prompt_retries > MAX_PROMPT_RETRIES:
             retry_later(engine, request)
         else:
             resend(engine, request)
@@ -194,7 +195,7 @@ cdef void settle_refusal(Engine* engine, Request* request, int64_t expiry_ms) no
     begin_waiting(engine, request)
     deallocate(request.problem)
     request.problem = NULL
-    request.redirections = 0
+    request.prompt_retries = 0
     cdef bint may_have_missed_release = listen(engine, request)
     cdef int64_t sleep_ns = min(expiry_ms + 1, LONGEST_SLEEP_NS // MS) * MS
     if engine.channels_refused and not request.subscription.confirmed:

@@ -146,13 +146,16 @@ cdef void grant_timer_fired(Engine* engine, Grant* grant) noexcept nogil:
         emit_about(engine, HOLD_OVERDUE, grant)
     cdef Request* request = request_new(engine, RENEW, grant, due_ns)
     request.give_up_ns = grant.valid_until_ns
-    request.lease_ms = engine.lease_ms if grant.renew_until_ns else 0
-    if is_capped(grant):  # What is left of the lease is written again, to be acknowledged anew.
-        request.lease_ms = max(
-            request.lease_ms, (grant.lease_until_ns - engine.now_ns) // TRUSTED_NS_PER_MS + 3
-        )
     grant.checking = True
     submit(engine, request)
+
+
+cdef int64_t renewal_lease_ms(Engine* engine, Grant* grant) noexcept nogil:
+    """What the watchdog asks for now; 0 to only check."""
+    cdef int64_t lease_ms = engine.lease_ms if grant.renew_until_ns else 0
+    if is_capped(grant):  # What is left of the lease is written again, to be acknowledged anew.
+        return max(lease_ms, (grant.lease_until_ns - engine.now_ns) // TRUSTED_NS_PER_MS + 3)
+    return lease_ms
 
 
 cdef void end_renewal(Engine* engine, Request* request) noexcept nogil:

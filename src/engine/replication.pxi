@@ -49,6 +49,19 @@ cdef bint write_counts(
     )
 
 
+cdef inline int replicas_for_releases(Node* node) noexcept nogil:
+    return 0 if node.refuses_wait else node.replicas.required
+
+
+cdef void set_replica_policy(Engine* engine, Node* node, ReplicaPolicy* policy) noexcept nogil:
+    node.replicas = policy[0]
+    node.surveyed_ns = 0  # In case a replica came while this was decided.
+    if policy.present == policy.required:
+        node.complete_until_ns = NEVER
+    else:
+        node.complete_until_ns = min(node.complete_until_ns, engine.now_ns)
+
+
 cdef void write_survey(Engine* engine, Link* link) noexcept nogil:
     link.node.surveyed_ns = engine.now_ns
     link.survey_wanted = False
@@ -81,7 +94,7 @@ cdef void write_replica_check(Engine* engine, Link* link) noexcept nogil:
         write_survey(engine, link)
     else:
         link.release_check_wanted = False
-        write_wait(engine, link, replicas_to_await(engine, link.node) if engine.finishing else 0)
+        write_wait(engine, link, replicas_for_releases(link.node) if engine.finishing else 0)
 
 
 cdef bint handle_survey(Engine* engine, Node* node, Value* reply) noexcept nogil:
@@ -123,7 +136,7 @@ cdef void handle_acknowledgement(
     elif reply.type == INTEGER and acknowledgements < asked and engine.follows_replicas:
         emit(engine, REPLICAS_FELL_SHORT, node).number = acknowledgements
 
-    if forbidden or acknowledgements >= replicas_to_await(engine, node):
+    if forbidden or acknowledgements >= replicas_for_releases(node):
         while list_first(&link.releases) != NULL:
             retire(engine, <Request*>list_first(&link.releases))
     while list_first(&link.unacknowledged) != NULL:
@@ -144,7 +157,10 @@ cdef void conclude_release(Engine* engine, Request* release, Outcome outcome) no
     """The master has run it."""
     cdef Link* link = link_for(engine, release)
     answer(engine, release, outcome)
-    if replicas_to_await(engine, link.node) == 0:
+    # A missing replica lacks the locks granted since, and keeping all those would take no end of
+    # memory.
+    if (replicas_for_releases(link.node) == 0
+            or release.grant.acquired_ns > link.node.complete_until_ns):
         retire(engine, release)
         return
     release.place = REPLICATING

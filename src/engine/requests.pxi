@@ -10,7 +10,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, strlen
 
 cdef enum:
-    MAX_PROMPT_REDIRECTIONS = 4
+    MAX_PROMPT_RETRIES = 4
 
 
 cdef Request* request_new(Engine* engine, Verb verb, Grant* grant, int64_t now_ns) noexcept nogil:
@@ -186,7 +186,7 @@ cdef void resend(Engine* engine, Request* request) noexcept nogil:
 
 cdef void retry_later(Engine* engine, Request* request) noexcept nogil:
     request.redirected_to = NULL
-    request.redirections = 0
+    request.prompt_retries = 0
     if request.predecessor != NULL:
         cancel_hand_over(engine, request)
     if is_wanted(engine, request):
@@ -199,8 +199,8 @@ cdef void fail_and_retry(Engine* engine, Request* request, const char* problem) 
 
 
 cdef void redirect(Engine* engine, Request* request, Node* asked) noexcept nogil:
-    request.redirections += 1
-    if request.redirections > MAX_PROMPT_REDIRECTIONS:
+    request.prompt_retries += 1
+    if request.prompt_retries > MAX_PROMPT_RETRIES:
         fail_and_retry(engine, request, "the Cluster's nodes disagree on who has the slot")
     else:
         request.redirected_to = asked

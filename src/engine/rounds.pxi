@@ -108,6 +108,8 @@ cdef void write_round(Engine* engine, Link* link) noexcept nogil:
         if request.verb == ACQUIRE and grants_are_paused(engine, node):
             fail_and_retry(engine, land(&link.queue), node.replicas.problem)
             continue
+        if request.verb == RENEW and not request.detail:
+            request.lease_ms = renewal_lease_ms(engine, request.grant)
         index = script_index(request)
         if not used >> index & 1:
             used |= <uint64_t>1 << index

@@ -28,6 +28,7 @@ cdef Node* node_at(Engine* engine, const char* address, size_t size) noexcept no
     node.address = <char*>memcpy(allocate(size + 1), address, size)
     node.engine = engine
     node.index = engine.node_count
+    node.complete_until_ns = NEVER
     for index in range(ROLE_COUNT):
         link = &node.links[index]
         link.timer.kind = LINK_TIMER

@@ -125,7 +125,7 @@ cdef struct Request:
     int64_t sent_ns
     int64_t confirmed_until_ns  # Limits the validity that its result gives.
     uint64_t sent_at_stir
-    int redirections
+    int prompt_retries  # Since it last paused.
 
     bint reenters
     bint counted  # A re-entry that has raised its grant's depth.
@@ -196,6 +196,7 @@ cdef struct Node:
     char* address  # "host:port" in a Cluster. Node 0 has "": wherever the client was pointed.
     int index
     ReplicaPolicy replicas
+    int64_t complete_until_ns  # While a replica is missing, when that was found; else NEVER.
     bint connecting
     bint refuses_wait
     bint refuses_info

@@ -77,6 +77,17 @@ def test_answers_in_turn_or_none_cause_no_churn(resolver, connect):
         assert int(connections.split()[0]) == 4  # Two links, one look at the other address, ours.
 
 
+def test_a_seed_name_that_moves_to_a_lone_server_is_followed(resolver, connect):
+    with Cluster() as old, RedisServer(*BOTH_ADDRESSES) as new:
+        resolver.point_at(("127.0.0.1", old.nodes[0].port))
+        client = connect(f"redis://{NAME}", watchdog_lease=3)
+        hold = client.get_lock("job").lock(lease=600)
+        resolver.point_at(("127.0.0.2", new.port))
+        wait_until(lambda: not hold.held)
+        with eventually_lock(client.get_lock("job")):
+            assert ask(new, "EXISTS", "job")
+
+
 def test_a_seed_name_that_moves_to_another_cluster_is_followed(resolver, connect):
     with Cluster() as old, Cluster(*BOTH_ADDRESSES) as new:
         resolver.point_at(("127.0.0.1", old.nodes[0].port))

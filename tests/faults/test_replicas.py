@@ -278,3 +278,14 @@ def test_a_release_is_forgotten_once_the_replica_has_it(pair, connect):
         proxy.cut()
         eventually_lock(client.get_lock("other")).unlock()
         assert not proxy.round_trips("forgotten")
+
+
+def test_a_release_during_the_pause_follows_the_address(pair, connect):
+    with Proxy(pair.master.port) as address:
+        client = connect(address.url, watchdog_lease=600, timeout=1.5)
+        hold = client.get_lock("job").lock()
+        pair.promote_replica()
+        assert_refused(client.get_lock("other"))
+        hold.unlock()
+        address.target_port = pair.replica.port
+        wait_until(lambda: not ask(pair.replica, "EXISTS", "job"))

@@ -218,8 +218,7 @@ def test_a_hold_ends_with_the_last_confirmation(connect):
         client, replica = connect(group.url, watchdog_lease=60), group.replica()
         client.get_lock("job").lock().unlock()
         master = group.master()
-        ask(master, "ACL", "SETUSER", "default", "-psync", "-sync")
-        ask(master, "CLIENT", "KILL", "TYPE", "replica")
+        cut_replication(master)
         hold = client.get_lock("job").lock(lease=600)
         wait_for_renewals(client, 4)
         assert hold.held and not ask(replica, "EXISTS", "job")
@@ -233,8 +232,7 @@ def test_a_release_during_a_failover_reaches_the_new_master(group, connect):
     client = connect(group.url, watchdog_lease=600)
     hold = client.get_lock("job").lock()
     old, new = group.master(), group.replica()
-    ask(old, "ACL", "SETUSER", "default", "-psync", "-sync")
-    ask(old, "CLIENT", "KILL", "TYPE", "replica")
+    cut_replication(old)
     hold.unlock()
     assert ask(new, "EXISTS", "job")
     wait_until(
@@ -253,3 +251,31 @@ def test_slow_failure_detection_is_logged_once_and_found_by_the_doctor(connect, 
         source = "import sys, fastlock._cli; fastlock._cli.main(['doctor', *sys.argv[1:]])"
         assert "18000" in output_of(source, "--url", group.url)
         assert "18000" not in output_of(source, "--url", group.url, "--watchdog-lease", 60)
+
+
+def cut_replication(master):
+    ask(master, "ACL", "SETUSER", "default", "-psync", "-sync")
+    ask(master, "CLIENT", "KILL", "TYPE", "replica")
+
+
+def test_a_sentinel_that_may_not_be_asked_excuses_nothing(group, connect, caplog):
+    for sentinel in group.sentinels:
+        ask(sentinel, "ACL", "SETUSER", "app", "on", ">secret", "-@all")
+        ask(sentinel, "ACL", "SETUSER", "app", "+sentinel|get-master-addr-by-name")
+    url = f"{group.url}?sentinel_username=app&sentinel_password=secret"
+    lock = connect(url, watchdog_lease=3).get_lock("job")
+    lock.lock().unlock()
+    group.replica().stop()
+    with pytest.raises(fastlock.Unavailable, match="allow that command"):
+        lock.try_lock()
+    assert caplog.text.count("allow that command") == 1
+
+
+def test_confirmations_come_in_time_despite_a_silent_sentinel_and_a_full_master(connect):
+    with SentinelSet(down_after_ms=3000) as group, group.master().redis() as master:
+        cut_replication(group.master())
+        with frozen(group.sentinels[-1]):
+            client = connect(group.url.replace("127.0.0.1", "localhost"), timeout=10)
+            with client.get_lock("job"):
+                master.config_set("maxclients", 1)
+                wait_for_renewals(client, 8)
