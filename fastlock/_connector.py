@@ -67,9 +67,9 @@ class Connector:
             monitor.retire()
         self._monitors.clear()
 
-    def warn_once(self, message: str | None) -> None:
-        if message and message not in self._warned:
-            self._warned.add(message)
+    def warn_once(self, message: str | None, subject: str = "") -> None:
+        if message and (subject or message) not in self._warned:
+            self._warned.add(subject or message)
             log.warning("%s: %s", self._settings.address, message)
 
     def info_refused(self) -> None:
@@ -208,7 +208,7 @@ class Connector:
             poll = self._ask_voters(master, present)
         except Refused as error:
             problem = f"{error}, so a missing replica stops locking: allow that command"
-            self.warn_once(problem)
+            self.warn_once(problem, subject="refused poll")
             return Poll((), 1, 1, 1, 0, problem, problem)
         if not poll.votes:
             raise Unreachable(f"none of those who pick the master answers for {master}")
@@ -253,7 +253,7 @@ class Connector:
         return monotonic_ns() + self._settings.watchdog_lease_ms * MS // 6
 
     def _check_seed_names(self) -> int:
-        """A seed's name may have moved to another deployment. If not, the routes stay as they are."""
+        """A seed's name may have moved to another deployment."""
         due_ns = self._next_name_check_ns()
         for seed in self._settings.address.seeds:
             answers = resolve(seed)
