@@ -71,6 +71,7 @@ class RedisServer:
     with its `with` block or with the process that started it. A forked child cannot stop it.
     """
 
+    host: str = HOST
     port: int
     directory: Path
 
@@ -87,7 +88,7 @@ class RedisServer:
     @property
     def url(self) -> str:
         """The address, without any password that the options set."""
-        return f"redis://{HOST}:{self.port}"
+        return f"redis://{self.host}:{self.port}"
 
     @property
     def running(self) -> bool:
@@ -103,7 +104,7 @@ class RedisServer:
     def redis(self, **settings: Any) -> Redis:
         """Return a new RESP2 client that never retries. `settings` go to `redis.Redis`."""
         defaults: dict[str, Any] = {
-            "host": HOST,
+            "host": self.host,
             "port": self.port,
             "protocol": 2,
             "retry": Retry(NoBackoff(), 0),
@@ -142,7 +143,7 @@ class RedisServer:
 
     def _arguments(self) -> list[str]:
         return [
-            *("--bind", HOST, "--port", str(self.port)),
+            *("--bind", self.host, "--port", str(self.port)),
             *("--save", "", "--appendonly", "no"),
             *self._options,
         ]

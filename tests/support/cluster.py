@@ -6,7 +6,7 @@ from typing import NamedTuple
 from redis import RedisCluster, RedisError
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
-from fastlock.testing._server import HOST, RedisServer
+from tests.support.node import Node
 from tests.support.replication import REPLICATION_OPTIONS, Topology, ask, replica_acknowledges
 from tests.support.waiting import wait_until
 
@@ -60,7 +60,7 @@ class Migration:
         """Move the given keys, or all of them."""
         with self.source.redis() as source:
             source.response_callbacks.clear()
-            move = ("MIGRATE", HOST, self.target.port, "", 0, 10_000, "KEYS")
+            move = ("MIGRATE", self.target.host, self.target.port, "", 0, 10_000, "KEYS")
             if keys:
                 source.execute_command(*move, *keys)
                 return
@@ -78,9 +78,13 @@ class Migration:
 
 
 class Cluster(Topology):
-    """`nodes` are RedisServers: `stop()` kills one and `start()` brings it back, empty."""
+    """`nodes` are RedisServers: `stop()` kills one and `start()` brings it back, empty.
 
-    def __init__(self, *options, replicas=False, node_timeout_ms=1500):
+    Each master has `replicas` replicas. `transport` is the keywords of `Node`.
+    """
+
+    def __init__(self, *options, replicas=0, node_timeout_ms=1500, **transport):
+        self._transport = transport
         self._replicas = replicas
         self._options = (
             *REPLICATION_OPTIONS,
@@ -112,14 +116,22 @@ class Cluster(Topology):
     def master_of(self, key):
         return self.master_of_slot(slot_of(key))
 
-    def replica_of(self, master):
-        """Return the replica of a running master, or None."""
+    def slots_of(self, master):
+        """Return them as ranges."""
+        return self._view()[master.port].slots
+
+    def replicas_of(self, master):
+        """Return the replicas of a running master, running or not."""
         view, master_id = self._view(), _node_id(master)
-        return next((node for node in self.nodes if view[node.port].master_id == master_id), None)
+        return [node for node in self.nodes if view[node.port].master_id == master_id]
+
+    def replica_of(self, master):
+        """Return the first of them, or None."""
+        return next(iter(self.replicas_of(master)), None)
 
     def name_on(self, master, prefix="lock"):
         """Return the first of `prefix:0`, `prefix:1`, ... that `master` serves."""
-        spans = self._view()[master.port].slots
+        spans = self.slots_of(master)
         assert spans, f"the node on port {master.port} owns no slot"
         names = (f"{prefix}:{number}" for number in range(1_000_000))
         return next(name for name in names if any(slot_of(name) in span for span in spans))
@@ -162,8 +174,8 @@ class Cluster(Topology):
         return _view_from(self._running()[0])
 
     def _build(self):
-        count = _MASTERS * (2 if self._replicas else 1)
-        self.nodes = [self._own(RedisServer(*self._options)) for _ in range(count)]
+        count = _MASTERS * (1 + self._replicas)
+        self.nodes = [self._own(Node(*self._options, **self._transport)) for _ in range(count)]
         masters, replicas = self.nodes[:_MASTERS], self.nodes[_MASTERS:]
         edges = [REDIS_CLUSTER_HASH_SLOTS * index // _MASTERS for index in range(_MASTERS + 1)]
         for master, (start, stop) in zip(masters, itertools.pairwise(edges), strict=True):
@@ -171,9 +183,9 @@ class Cluster(Topology):
         for epoch, node in enumerate(self.nodes, 1):
             ask(node, "CLUSTER", "SET-CONFIG-EPOCH", epoch)
         for node, other in itertools.combinations(self.nodes, 2):
-            ask(node, "CLUSTER", "MEET", HOST, other.port)
+            ask(node, "CLUSTER", "MEET", other.host, other.port)
         wait_until(self.agreed, 30, what="the nodes to meet")
-        for replica, master in zip(replicas, masters, strict=False):
+        for replica, master in zip(replicas, itertools.cycle(masters)):
             ask(replica, "CLUSTER", "REPLICATE", _node_id(master))
 
     def _healthy(self):
@@ -183,11 +195,15 @@ class Cluster(Topology):
         masters = self.masters() if self.agreed() else []
         if not masters or not all(master.running for master in masters):
             return False
-        followed = [m for m in masters if self.replica_of(m) in running]
+        followers = {m: sum(one.running for one in self.replicas_of(m)) for m in masters}
         # CLUSTER SLOTS, which clients read, lists a replica only once it has data.
         listed = {entry[1] for span in ask(running[0], "CLUSTER", "SLOTS") for entry in span[2:]}
         return (
-            len(masters) + len(followed) == len(running)
-            and all(replica_acknowledges(m, self.name_on(m, "replication-probe")) for m in followed)
+            len(masters) + sum(followers.values()) == len(running)
+            and all(
+                replica_acknowledges(master, self.name_on(master, "replication-probe"), count=count)
+                for master, count in followers.items()
+                if count
+            )
             and listed >= {node.port for node in running}
         )

@@ -31,6 +31,16 @@ def replica_acknowledges(master, key="replication-probe", *, count=1):
         return probe.execute_command("WAIT", count, 100).execute()[-1] >= count
 
 
+def wait_for_promotion(replicas, timeout=60):
+    """Return the first to call itself a master, whoever else knows of that yet."""
+    return wait_until(
+        lambda: next((one for one in replicas if ask(one, "ROLE")[0] == "master"), None),
+        timeout,
+        what="a promotion",
+        ignore=RedisError,  # A sentinel disconnects the clients of the server that it promotes.
+    )
+
+
 class Topology:
     """Servers that start together, in `start` or `with`, and end together."""
 

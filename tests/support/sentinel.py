@@ -4,16 +4,16 @@ import contextlib
 
 from redis import RedisError, ResponseError, Sentinel
 
-from fastlock.testing._server import HOST, RedisServer
+from tests.support.node import Node
 from tests.support.replication import REPLICATION_OPTIONS, Topology, ask, replica_acknowledges
 from tests.support.waiting import wait_until
 
 
-class _SentinelServer(RedisServer):
+class _SentinelServer(Node):
     _READY = "sentinel id is"
 
-    def __init__(self, settings, password):
-        super().__init__()
+    def __init__(self, settings, password, **transport):
+        super().__init__(**transport)
         self._password = password
         self._settings = settings
 
@@ -24,7 +24,8 @@ class _SentinelServer(RedisServer):
             config.write_text("".join(f"sentinel {line}\n" for line in self._settings))
             if self._password:
                 config.write_text(f"requirepass {self._password}\n{config.read_text()}")
-        return [str(config), "--sentinel", "--bind", HOST, "--port", str(self.port)]
+        place = ("--bind", self.host, "--port", str(self.port))
+        return [str(config), "--sentinel", *place, *self._transport_options()]
 
     def redis(self, **settings):
         return super().redis(**({"password": self._password} | settings))
@@ -35,7 +36,10 @@ def _fields(flat):
 
 
 class SentinelSet(Topology):
-    """`servers` are the data servers, the first master first, given `options`; `sentinels` watch them."""
+    """`servers` are the data servers, given `options`; `sentinels` watch them.
+
+    The first server starts as the master. `transport` is the keywords of `Node`.
+    """
 
     service = "locks"
 
@@ -47,7 +51,9 @@ class SentinelSet(Topology):
         quorum=2,
         down_after_ms=1000,
         sentinel_password=None,
+        **transport,
     ):
+        self._transport = transport
         self._replica_count = replicas
         self._sentinel_count = sentinels
         self._quorum = quorum
@@ -57,11 +63,14 @@ class SentinelSet(Topology):
 
     @property
     def addresses(self):
-        return [(HOST, sentinel.port) for sentinel in self.sentinels]
+        return [(sentinel.host, sentinel.port) for sentinel in self.sentinels]
 
     @property
     def url(self):
-        hosts = ",".join(f"{host}:{port}" for host, port in self.addresses)
+        return self.url_of(self.sentinels)
+
+    def url_of(self, sentinels):
+        hosts = ",".join(f"{sentinel.host}:{sentinel.port}" for sentinel in sentinels)
         return f"redis+sentinel://{hosts}/{self.service}"
 
     def redis(self, **settings):
@@ -114,19 +123,19 @@ class SentinelSet(Topology):
 
     def _build(self):
         count = 1 + self._replica_count
-        self.servers = [self._own(RedisServer(*self._options)) for _ in range(count)]
+        self.servers = [self._own(Node(*self._options, **self._transport)) for _ in range(count)]
         master, *replicas = self.servers
         for replica in replicas:
-            ask(replica, "REPLICAOF", HOST, master.port)
+            ask(replica, "REPLICAOF", master.host, master.port)
         # A sentinel that misses the replica at its first look takes ten seconds to look again.
         wait_until(lambda: replica_acknowledges(master, count=len(replicas)))
         settings = [
-            f"monitor {self.service} {HOST} {master.port} {self._quorum}",
+            f"monitor {self.service} {master.host} {master.port} {self._quorum}",
             f"down-after-milliseconds {self.service} {self._down_after_ms}",
             f"failover-timeout {self.service} 3000",
         ]
         self.sentinels = [
-            self._own(_SentinelServer(settings, self._sentinel_password))
+            self._own(_SentinelServer(settings, self._sentinel_password, **self._transport))
             for _ in range(self._sentinel_count)
         ]
         for sentinel in self.sentinels:

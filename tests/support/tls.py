@@ -1,5 +1,6 @@
-"""A server that speaks only TLS, under a private certificate authority."""
+"""A private certificate authority, and a server that speaks only TLS."""
 
+import itertools
 import subprocess
 from urllib.parse import urlencode
 
@@ -17,38 +18,69 @@ keyUsage = critical, keyCertSign
 subjectKeyIdentifier = hash
 [server]
 authorityKeyIdentifier = keyid
-extendedKeyUsage = serverAuth
-subjectAltName = DNS:localhost
+# A node presents it to its peers too.
+extendedKeyUsage = serverAuth, clientAuth
+subjectAltName = {names}
 [client]
 authorityKeyIdentifier = keyid
 extendedKeyUsage = clientAuth
 """
+_REQUEST = "req -new -config openssl.cnf"
 
 
-def _make_certificates(directory):
-    def openssl(arguments):
-        command = ["openssl", *arguments.split()]
-        done = subprocess.run(command, cwd=directory, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
+class Certificates:
+    """Made in `directory`. The servers' certificate is valid for `names` only."""
 
-    (directory / "openssl.cnf").write_text(_OPENSSL_CONFIG)
-    for role in ("ca", "server", "client"):
-        openssl(f"ecparam -name prime256v1 -genkey -noout -out {role}.key")
-    request = "req -new -config openssl.cnf"
-    openssl(f"{request} -x509 -extensions ca -days 2 -key ca.key -subj /CN=test-ca -out ca.crt")
-    for serial, role in enumerate(("server", "client"), 1):
-        openssl(f"{request} -key {role}.key -subj /CN=test-{role} -out {role}.csr")
-        openssl(
-            f"x509 -req -in {role}.csr -CA ca.crt -CAkey ca.key -set_serial {serial} -days 2 "
-            f"-extfile openssl.cnf -extensions {role} -out {role}.crt"
+    def __init__(self, directory, names="DNS:localhost"):
+        require("openssl")
+        self._directory = directory
+        self.ssl_settings = {"ssl_ca_certs": str(directory / "ca.crt")}
+        self.names = names
+        self._serials = itertools.count(1)
+        self._configure(names)
+        for role in ("ca", "server", "client"):
+            self._openssl(f"ecparam -name prime256v1 -genkey -noout -out {role}.key")
+        self._openssl(
+            f"{_REQUEST} -x509 -extensions ca -days 2 -key ca.key -subj /CN=test-ca -out ca.crt"
         )
+        for role in ("server", "client"):
+            self._issue(role, f"{role}.crt")
+
+    def reissue(self, names):
+        """Return the path of a second certificate for the servers' key, valid for `names`."""
+        self._configure(names)
+        self._issue("server", "reissued.crt")
+        return str(self._directory / "reissued.crt")
+
+    def server_options(self, port, client_certificates=False):
+        return [
+            *("--port", "0", "--tls-port", str(port)),
+            *("--tls-cert-file", str(self._directory / "server.crt")),
+            *("--tls-key-file", str(self._directory / "server.key")),
+            *("--tls-ca-cert-file", str(self._directory / "ca.crt")),
+            *("--tls-auth-clients", "yes" if client_certificates else "no"),
+        ]
+
+    def _configure(self, names):
+        (self._directory / "openssl.cnf").write_text(_OPENSSL_CONFIG.format(names=names))
+
+    def _issue(self, role, file_name):
+        self._openssl(f"{_REQUEST} -key {role}.key -subj /CN=test-{role} -out {role}.csr")
+        self._openssl(
+            f"x509 -req -in {role}.csr -CA ca.crt -CAkey ca.key -set_serial {next(self._serials)} "
+            f"-days 2 -extfile openssl.cnf -extensions {role} -out {file_name}"
+        )
+
+    def _openssl(self, arguments):
+        command = ["openssl", *arguments.split()]
+        done = subprocess.run(command, cwd=self._directory, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
 
 
 class TlsServer(RedisServer):
     """Its certificate names `localhost` only, so 127.0.0.1 fails a hostname check."""
 
     def __init__(self, *options, client_certificates=False):
-        require("openssl")
         super().__init__(*options)
         self._client_certificates = client_certificates
 
@@ -82,11 +114,6 @@ class TlsServer(RedisServer):
 
     def _arguments(self):
         if not (self.directory / "client.crt").exists():
-            _make_certificates(self.directory)
-        return [
-            *super()._arguments(),
-            *("--port", "0", "--tls-port", str(self.port)),
-            *("--tls-cert-file", "server.crt", "--tls-key-file", "server.key"),
-            *("--tls-ca-cert-file", "ca.crt"),
-            *("--tls-auth-clients", "yes" if self._client_certificates else "no"),
-        ]
+            self._certificates = Certificates(self.directory)
+        tls = self._certificates.server_options(self.port, self._client_certificates)
+        return [*super()._arguments(), *tls]

@@ -6,8 +6,12 @@ import shutil
 import pytest
 
 
+def unavailable(reason):
+    """Skip the calling test. With CI=true, fail it instead."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
 def require(*programs):
-    """Skip the calling test unless all `programs` are on PATH. With CI=true, fail it instead."""
+    """Stop the calling test unless all `programs` are on PATH."""
     if missing := [program for program in programs if shutil.which(program) is None]:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"not on PATH: {', '.join(missing)}")
+        unavailable(f"not on PATH: {', '.join(missing)}")
