@@ -7,9 +7,19 @@ import tempfile
 import time
 from pathlib import Path
 
+import pytest
+
 from tests.chaos.broken import BROKEN
 from tests.chaos.run import figures, run
 from tests.chaos.stages import STAGES
+
+FAULTS = sorted(
+    {
+        fault
+        for stage in STAGES.values()
+        for fault in (*stage.harmless_faults, *stage.harmful_faults)
+    }
+)
 
 parser = argparse.ArgumentParser(
     prog="ci/chaos", description="Contend for every kind of lock under faults, and check it."
@@ -23,6 +33,9 @@ parser.add_argument(
 parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: random")
 parser.add_argument("--topology", nargs="+", action="extend", choices=STAGES, help="default: all")
 parser.add_argument("--broken", choices=BROKEN, help="use a broken lock, to see the run fail")
+parser.add_argument(
+    "--fault", nargs="+", action="extend", choices=FAULTS, metavar="FAULT", help="default: all"
+)
 options = parser.parse_args()
 
 topologies = options.topology or list(STAGES)
@@ -32,7 +45,15 @@ for topology in topologies:
     directory = Path(tempfile.mkdtemp(prefix="fastlock-chaos-"))
     started = time.monotonic()
     seconds = options.seconds / len(topologies)
-    history, verdict = run(directory, topology, seconds, options.seed, broken=options.broken)
+    try:
+        history, verdict = run(
+            directory, topology, seconds, options.seed, broken=options.broken, faults=options.fault
+        )
+    except (pytest.skip.Exception, pytest.fail.Exception) as lack:
+        failed = True
+        print(f"not run: {lack}")
+        shutil.rmtree(directory)
+        continue
     print(
         f"took {time.monotonic() - started:.0f} s", figures(history, verdict), sep="\n", flush=True
     )

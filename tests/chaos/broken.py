@@ -1,5 +1,7 @@
 """Locks with the classic mistakes, to show that a run catches them."""
 
+from types import MappingProxyType
+
 from tests.chaos.callers import Caller
 
 
@@ -29,4 +31,10 @@ class Oblivious(Caller):
         return hold.remaining or 0.01
 
 
-BROKEN = {"blind-release": BlindRelease, "oblivious": Oblivious}
+class OneReplica(Caller):
+    """Is content with one replica's acknowledgement, however many could be promoted."""
+
+    client_options = MappingProxyType({"replicas": 1})
+
+
+BROKEN = {"blind-release": BlindRelease, "oblivious": Oblivious, "one-replica": OneReplica}

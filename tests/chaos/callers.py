@@ -8,18 +8,22 @@ import threading
 import time
 import traceback
 from functools import partial
+from types import MappingProxyType
 
 import fastlock
 from tests.chaos.history import Witness, now_ns
 
 KINDS = ("plain", "fenced", "fair", "read", "write", "multi", "redlock", "striped")
+PRIVATE_KINDS = ("plain", "fenced", "fair", "write", "multi")
 STRIPES = 2
 # All but the RedLock's, which is on other servers.
 NAMES = (
     *("plain0", "plain1", "fenced", "fair", "fenced-fair", "shared"),
     *(f"stock:segment{stripe}" for stripe in range(STRIPES)),
 )
+REDLOCK_NAME = "majority"
 FENCED_NAMES = ("fenced", "fenced-fair", "shared")
+PRIVATE = "private"  # In place of a kind, so that progress is judged on contended names alone.
 FIXED_LEASE_S = 0.2
 LOOK_INTERVAL_S = 0.02
 CROWD_INTERVAL_NS = 300_000_000
@@ -45,6 +49,9 @@ class Threads:
             return acquire(interrupt=interrupt)
         finally:
             timer.cancel()
+
+    def job(self):
+        return True
 
     def run(self, coroutines):
         threads = [threading.Thread(target=self._finish, args=(one,)) for one in coroutines]
@@ -77,6 +84,9 @@ class Tasks:
                 raise fastlock.Interrupted from None
             raise
 
+    async def job(self):
+        return True
+
     def run(self, coroutines):
         async def together():
             await asyncio.gather(*coroutines)
@@ -88,6 +98,10 @@ DRIVERS = {"threads": Threads(), "asyncio": Tasks()}
 
 
 class Caller:
+    """Contends with all the others, and now and then takes a private name, which is never busy."""
+
+    client_options = MappingProxyType({})
+    private_share = 0.25
     fixed_share = 0.25
     overstay_share = 0.01  # Of holds that outlast their first lease.
 
@@ -96,14 +110,16 @@ class Caller:
         self.plan = plan
         self.driver = DRIVERS[plan["driver"]]
         self.client = client
-        self.redlock = self.driver.api.RedLock("majority", voters)
+        self.redlock = self.driver.api.RedLock(REDLOCK_NAME, voters)
         self.journal = journal
         self.random = random.Random(f"{plan['seed']}/{identity}")
         self.numbers = itertools.count()
 
     async def work_until(self, stop):
+        self.stop = stop
         while not stop.is_set():
-            await self.visit()
+            private = self.random.random() < self.private_share
+            await (self.visit_private() if private else self.visit())
             await self.driver.sleep(self.random.uniform(0, 0.06))
 
     def remaining_s(self, hold):
@@ -114,10 +130,23 @@ class Caller:
         # Half the time everyone wants the same kind, which makes queues and hand-overs.
         crowded = kinds[now_ns() // CROWD_INTERVAL_NS % len(kinds)]
         kind = self.random.choice([crowded, self.random.choice(kinds)])
+        await self.begin_visit(kind, *self.choose_lock(kind))
+
+    async def visit_private(self):
+        kind = self.random.choice([*PRIVATE_KINDS, "exclusive"])
+        name = f"private:{self.identity}:{kind}"
+        if kind == "exclusive":
+            job = self.client.exclusive(name)(self.driver.job)
+            with self.recording_errors("exclusive"), self.recording_attempt(name) as answer:
+                answer(await self.driver.call(job()))
+        else:
+            await self.begin_visit(PRIVATE, *self.private_lock(kind, name))
+
+    async def begin_visit(self, kind, lock, names):
         leases = [self.choose_lease() for _ in range(2 if self.random.random() < 0.2 else 1)]
         lease_ns = int(max(lease or self.plan["lease_s"] for lease in leases) * 1e9)
         visit = f"{self.identity}/{next(self.numbers)}"
-        await self.take(visit, kind, *self.choose_lock(kind), leases, lease_ns)
+        await self.take(visit, kind, lock, names, leases, lease_ns)
 
     def choose_lease(self):
         return FIXED_LEASE_S if self.random.random() < self.fixed_share else None
@@ -150,6 +179,19 @@ class Caller:
                 lock = self.striped().for_key(self.random.randrange(100))
         return lock, [lock.name]
 
+    def private_lock(self, kind, name):
+        match kind:
+            case "plain" | "fenced":
+                lock = self.client.get_lock(name, fenced=kind == "fenced")
+            case "fair":
+                lock = self.client.get_fair_lock(name)
+            case "write":
+                lock = self.client.get_read_write_lock(name).write
+            case "multi":
+                names = [name, f"{name}:other"]
+                return self.client.get_multi_lock(*names), names
+        return lock, [name]
+
     def striped(self):
         return self.client.get_striped_lock("stock", STRIPES)
 
@@ -169,13 +211,17 @@ class Caller:
         lease, *inner_leases = leases
         hold = None
         with self.recording_errors("acquire"):
-            hold = await self.acquire(lock, lease)
+            if kind == PRIVATE:
+                with self.recording_attempt(*names) as answer:
+                    hold = answer(await self.acquire(lock, lease))
+            else:
+                hold = await self.acquire(lock, lease)
         if hold is None:
             return
         if lock is None:
             names, inner_leases = [f"stock:segment{hold.stripe}"], []
         token = hold.token if names[0] in FENCED_NAMES and kind != "read" else None
-        details = visit, kind, self.plan["driver"], names, token, lease_ns
+        details = visit, kind, self.plan["driver"], names, token, lease_ns, lease is None
         witness = Witness(self.journal, f"{self.identity}/{next(self.numbers)}", details)
         look = partial(witness.look, partial(self.remaining_s, hold))
 
@@ -208,6 +254,25 @@ class Caller:
         until_ns = now_ns() + work_s * 1e9
         while look() and (left_s := (until_ns - now_ns()) / 1e9) > 0:
             await self.driver.sleep(min(left_s, LOOK_INTERVAL_S))
+
+    @contextlib.contextmanager
+    def recording_attempt(self, *names, by_another_client=False):
+        """Yield a function through which to pass the result, which is None for busy."""
+        start_ns, busy = now_ns(), False
+
+        def answer(result):
+            nonlocal busy
+            busy = result is None
+            return result
+
+        try:
+            yield answer
+        except fastlock.LockTimeout:
+            busy = True
+            raise
+        finally:
+            details = self.plan["name"], int(self.plan["lease_s"] * 1e9), start_ns, now_ns()
+            self.journal.write("attempt", names, *details, busy, by_another_client)
 
     @contextlib.contextmanager
     def recording_errors(self, step, witness=None):

@@ -3,9 +3,16 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from tests.chaos.history import NEVER_NS
+
+# A release begins a moment after its time is noted, and the lease may end in between.
+RELEASE_MARGIN_NS = 100_000_000
+
 DOCUMENTED_ERRORS = {
     "acquire": {"LockTimeout", "Interrupted", "Unavailable"},
     "hold": {"LockLost", "Unavailable"},
+    "exclusive": {"LockLost", "Unavailable"},
+    "probe": {"LockLost", "Unavailable"},
 }
 
 
@@ -13,6 +20,10 @@ DOCUMENTED_ERRORS = {
 class Verdict:
     violations: list[str] = field(default_factory=list)
     excused: Counter = field(default_factory=Counter)
+
+    @property
+    def offences(self):
+        return [violation.partition(":")[0] for violation in self.violations]
 
     def judge(self, offence, evidence, excused=False):
         if excused:
@@ -24,12 +35,14 @@ class Verdict:
 def check(history):
     verdict = Verdict()
     by_name = defaultdict(list)
+    outermost = {}
     for belief in sorted(history.beliefs.values(), key=lambda belief: belief.start_ns):
         for name in belief.names:
             by_name[name].append(belief)
-        if belief.lost_ns < belief.promised_ns:
-            excused = any(_robbed(history, belief, name, belief.lost_ns) for name in belief.names)
-            verdict.judge("early loss", belief, excused)
+        is_outermost = outermost.setdefault(belief.visit, belief) is belief
+        if belief.lost_ns != NEVER_NS:
+            _check_loss(history, belief, is_outermost, verdict)
+    _check_busy_answers(history, verdict)
     for name, beliefs in by_name.items():
         _check_overlaps(history, name, beliefs, verdict)
         _check_tokens(history, name, beliefs, verdict)
@@ -40,7 +53,7 @@ def check(history):
 
 
 def _robbed(history, belief, name, by_ns):
-    """The only excuse: this very key was destroyed by then, after the belief's last lease began.
+    """This very key was destroyed by then, after the belief's last lease began.
 
     A lease counts from when it was asked for. One that was granted or renewed after the
     destruction promises time beyond it, and so has no excuse.
@@ -50,6 +63,57 @@ def _robbed(history, belief, name, by_ns):
         and destruction.start_ns <= by_ns
         and belief.promised_ns <= destruction.end_ns + belief.lease_ns
         for destruction in history.destructions
+    )
+
+
+def _check_loss(history, belief, is_outermost, verdict):
+    def affected(periods, since_ns):
+        return any(
+            one.affects(belief.worker, belief.names, since_ns, belief.lost_ns) for one in periods
+        )
+
+    robbed = any(_robbed(history, belief, name, belief.lost_ns) for name in belief.names)
+    early = belief.lost_ns < belief.promised_ns
+    released_in_time = belief.ended_ns < min(belief.lost_ns, belief.promised_ns - RELEASE_MARGIN_NS)
+    # The release of a re-entry leaves the lock held, so a real loss can overtake it.
+    if released_in_time and is_outermost:
+        paused = not early and affected(history.pauses, belief.ended_ns)
+        verdict.judge("false LockLost", belief, robbed or paused)
+    elif early:
+        verdict.judge("early loss", belief, robbed)
+    elif belief.renewed:
+        last_lease_ns = belief.promised_ns - belief.lease_ns
+        disturbed = affected([*history.pauses, *history.outages], last_lease_ns)
+        verdict.judge("needless loss", belief, robbed or disturbed)
+
+
+def _check_busy_answers(history, verdict):
+    earlier = defaultdict(list)
+    for attempt in sorted(history.attempts, key=lambda attempt: attempt.start_ns):
+        before = earlier[attempt.names[0]]
+        if attempt.busy:
+            excused = _follows_late_acquire(history, attempt, before) or (
+                attempt.by_another_client and _follows_crash(history, attempt, before[-1])
+            )
+            verdict.judge("false busy", attempt, excused)
+        before.append(attempt)
+
+
+def _follows_late_acquire(history, attempt, before):
+    """An acquire of this name was kept in the network, and what it won may not have expired."""
+    return any(
+        delay.affects(one.worker, one.names, one.start_ns, one.end_ns)
+        for delay in history.delays
+        if attempt.start_ns <= delay.end_ns + attempt.lease_ns
+        for one in before
+    )
+
+
+def _follows_crash(history, attempt, previous):
+    """The release may have died with a master, and its sender not yet have reached the next."""
+    return any(
+        crash.affects(attempt.worker, attempt.names, previous.start_ns, attempt.end_ns)
+        for crash in history.crashes
     )
 
 

@@ -13,24 +13,34 @@ WORKERS_PER_DRIVER = 2
 
 
 class Fleet:
-    def __init__(self, directory, **plan):
+    """A worker that replaces another takes over its driver, host and options."""
+
+    def __init__(self, directory, stage, **plan):
         self.directory = directory
+        self._stage = stage
         self._plan = plan
         self._numbers = itertools.count()
+        self._placements = {}
         self.workers = {}
 
     def __enter__(self):
-        for driver in [*DRIVERS] * WORKERS_PER_DRIVER:
-            self._start(driver)
+        network = self._stage.network
+        for position, driver in enumerate([*DRIVERS] * WORKERS_PER_DRIVER):
+            host, options = network and network.new_host(), self._stage.client_options(position)
+            self._start({"driver": driver, "host": host, "client_options": options})
         return self
 
     def __exit__(self, *exc_info):
         for name in list(self.workers):
             self._kill(name)
 
-    def kill_and_replace(self, name):
+    def host_of(self, name):
+        return self._placements[name]["host"]
+
+    def kill_and_replace(self, name, url=None):
+        """Return the new worker's name."""
         self._kill(name)
-        self._start(name.partition("-")[0])
+        return self._start(self._placements[name], url)
 
     def stop_callers(self):
         for worker in self.workers.values():
@@ -55,10 +65,13 @@ class Fleet:
         with (self.directory / f"{name}.log").open("a") as log:
             print(text, file=log)
 
-    def _start(self, driver):
-        name = f"{driver}-{next(self._numbers)}"
+    def _start(self, placement, url=None):
+        name = f"{placement['driver']}-{next(self._numbers)}"
+        self._placements[name] = placement
         journal = str(self.directory / f"{name}.journal")
-        plan = {**self._plan, "name": name, "driver": driver, "journal": journal}
+        plan = {**self._plan, **placement, "name": name, "journal": journal}
+        plan["url"] = url or self._stage.url
+        plan["voter_urls"] = [voter.url for voter in self._stage.voters]
         with (self.directory / f"{name}.log").open("ab") as log:
             # In a group of its own, a stopped worker is hung up on if the run itself is killed.
             self.workers[name] = subprocess.Popen(
@@ -69,6 +82,7 @@ class Fleet:
                 bufsize=0,
                 process_group=0,
             )
+        return name
 
     def _kill(self, name):
         with self.workers.pop(name) as worker:

@@ -8,6 +8,7 @@ go or had been told of a loss. So a holder that is killed or stopped goes on bel
 import json
 import os
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ class Belief:
     names: list[str]
     token: int | None
     lease_ns: int  # The longest that its visit asked for.
+    renewed: bool
     start_ns: int
     promised_ns: int
     ended_ns: int = NEVER_NS
@@ -43,11 +45,53 @@ class Belief:
     def end_ns(self):
         return min(self.promised_ns, self.ended_ns)
 
+    @property
+    def worker(self):
+        return self.visit.partition(".")[0]
+
+
+class Matching:
+    """The names that pass a test."""
+
+    def __init__(self, test):
+        self._test = test
+
+    def __contains__(self, name):
+        return self._test(name)
+
+
+EVERY = Matching(lambda name: True)
+
+
+class Period(NamedTuple):
+    """When a fault was active, and the workers and locks that it could affect."""
+
+    start_ns: int
+    end_ns: int
+    workers: Container[str] = EVERY
+    names: Container[str] = EVERY
+
+    def affects(self, worker, names, start_ns, end_ns):
+        overlaps = self.start_ns <= end_ns and start_ns <= self.end_ns
+        return overlaps and worker in self.workers and any(name in self.names for name in names)
+
+
+class Attempt(NamedTuple):
+    """An acquire of private names, which nobody held at the time."""
+
+    names: list[str]
+    worker: str
+    lease_ns: int
+    start_ns: int
+    end_ns: int
+    busy: bool
+    by_another_client: bool = False  # Than the one that used the name before.
+
 
 class Destruction(NamedTuple):
     """The schedule destroyed these locks' keys at some moment between the two times."""
 
-    names: frozenset[str]
+    names: Container[str]
     start_ns: int
     end_ns: int
 
@@ -64,6 +108,11 @@ class History:
     beliefs: dict[str, Belief] = field(default_factory=dict)
     errors: list[Error] = field(default_factory=list)
     destructions: list[Destruction] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    pauses: list[Period] = field(default_factory=list)  # A worker was stopped.
+    outages: list[Period] = field(default_factory=list)  # Renewals could not count.
+    delays: list[Period] = field(default_factory=list)  # Requests were kept in the network.
+    crashes: list[Period] = field(default_factory=list)  # A master was replaced unannounced.
     faults: list[tuple[int, str]] = field(default_factory=list)
     counts: Counter = field(default_factory=Counter)
     unended: set[str] = field(default_factory=set)
@@ -95,6 +144,8 @@ class History:
                 self.unended.remove(hold)
             case ["lost", hold, at_ns]:
                 self.beliefs[hold].lost_ns = min(at_ns, self.beliefs[hold].lost_ns)
+            case ["attempt", *details]:
+                self.attempts.append(Attempt(*details))
             case ["error", *details]:
                 self.errors.append(Error(*details))
             case ["count", what, amount]:

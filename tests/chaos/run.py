@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import itertools
 import random
 import signal
 import time
@@ -11,7 +12,7 @@ from tests.chaos.callers import DRIVERS, KINDS
 from tests.chaos.checker import check
 from tests.chaos.fleet import Fleet
 from tests.chaos.history import History, now_ns
-from tests.chaos.stages import STAGES, TOKEN_KEYS
+from tests.chaos.stages import STAGES
 from tests.support.waiting import wait_until
 
 PATIENCE_S = 40
@@ -19,10 +20,10 @@ PATIENCE_S = 40
 CALM_S = 4
 
 
-def run(directory, topology, seconds, seed, *, broken=None):
+def run(directory, topology, seconds, seed, *, broken=None, faults=None):
     """Return the history and the verdict. Every fault strikes once, however few the seconds.
 
-    A broken lock meets no faults, and runs until it is caught or the seconds are up.
+    `faults` narrows the stage's own. A broken lock runs only until an overlap is found.
     """
     history = History()
     problems = []
@@ -42,16 +43,14 @@ def run(directory, topology, seconds, seed, *, broken=None):
 
     with contextlib.ExitStack() as stack:
         stage = STAGES[topology](stack, random.Random(), history)
-        urls = [stage.url, *(voter.url for voter in stage.voters)]
         plan = {"seed": seed, "lease_s": stage.lease_s, "kinds": kinds, "broken": broken}
-        fleet = stage.fleet = stack.enter_context(Fleet(directory, urls=urls, **plan))
+        fleet = stage.fleet = stack.enter_context(Fleet(directory, stage, **plan))
         expect_progress()
         deadline = time.monotonic() + seconds
-        if broken:
-            while time.monotonic() < deadline and not _overlaps(history.catch_up(directory)):
-                time.sleep(0.2)
-        else:
-            _strike(stage, seed, deadline)
+        for _ in _strike(stage, faults, seed, deadline):
+            if broken and _overlaps(history.catch_up(directory)):
+                break
+        if not broken:
             history.faults.append((now_ns(), "calm"))
             time.sleep(CALM_S)
             expect_progress()
@@ -59,7 +58,7 @@ def run(directory, topology, seconds, seed, *, broken=None):
         if not expect("stuck callers", lambda: fleet.workers.keys() - history.idle):
             for worker in fleet.workers.values():
                 worker.send_signal(signal.SIGUSR1)  # Writes its stacks to its log.
-        expect("keys left", lambda: stage.keys() - set(TOKEN_KEYS.values()))
+        expect("keys left", stage.keys)
         problems += [("worker failed", text) for text in fleet.finish()]
 
     verdict = check(history.catch_up(directory))
@@ -69,22 +68,35 @@ def run(directory, topology, seconds, seed, *, broken=None):
 
 
 def _overlaps(history):
-    return any(text.startswith("overlap") for text in check(history).violations)
+    return "overlap" in check(history).offences
 
 
-def _strike(stage, seed, deadline):
+def _strike(stage, chosen, seed, deadline):
+    """Strike in rounds, and yield after each fault; with no fault chosen, now and then.
+
+    A round has the harmless faults first, so that no other fault excuses a loss that they cause.
+    """
     schedule = random.Random(seed)
-    struck = 0
-    while True:
-        for fault in schedule.sample(stage.faults, len(stage.faults)):
-            if struck >= len(stage.faults) and time.monotonic() >= deadline:
+    harmless, harmful = (
+        [fault for fault in faults if chosen is None or fault in chosen]
+        for faults in (stage.harmless_faults, stage.harmful_faults)
+    )
+    for number in itertools.count():
+        for fault in itertools.chain(
+            *(schedule.sample(one, len(one)) for one in (harmless, harmful))
+        ):
+            if number and time.monotonic() >= deadline:
                 return
             # Seeded afresh, so that what one fault finds cannot change the later ones.
             stage.random.seed(schedule.random())
             stage.history.faults.append((now_ns(), fault))
             getattr(stage, fault)()
-            struck += 1
-            time.sleep(schedule.uniform(0.1, 0.4) * stage.lease_s)
+            yield
+            time.sleep(schedule.uniform(0.1, 0.4) * min(stage.lease_s, 3))
+        if time.monotonic() >= deadline:
+            return
+        time.sleep(stage.lease_s if harmless and harmful else 0.2)
+        yield
 
 
 def figures(history, verdict):
@@ -103,12 +115,13 @@ def figures(history, verdict):
             f"holds: {len(beliefs):,} ({listed(Counter(belief.kind for belief in beliefs))})",
             f"  {listed(history.counts)}, ended by SIGKILL {len(history.unended):,}",
             f"  tokens {sum(belief.token is not None for belief in beliefs):,}",
+            f"  acquires of private names {len(history.attempts):,}",
             f"faults: {faults.total():,} ({listed(faults)})",
             f"errors: {listed(Counter(error.type for error in history.errors))}",
             f"  Unavailable, by the latest fault: {listed(unavailable)}",
-            f"data destroyed {len(history.destructions):,} times, "
-            f"which excused: {listed(verdict.excused)}",
-            f"violations: {len(verdict.violations):,}",
+            f"data destroyed {len(history.destructions):,} times",
+            f"excused: {listed(verdict.excused)}",
+            f"violations: {len(verdict.violations):,} ({listed(Counter(verdict.offences))})",
             *(f"  {violation}" for violation in verdict.violations[:20]),
         ]
     )

@@ -8,10 +8,13 @@ import select
 import signal
 import sys
 import threading
+from functools import partial
 
 from tests.chaos.broken import BROKEN
 from tests.chaos.callers import DRIVERS, Caller
 from tests.chaos.history import Journal
+from tests.chaos.probes import LongHolder, ReleaseProbe
+from tests.support.network import connect_from
 
 CALLERS = 4
 
@@ -33,16 +36,20 @@ def main(plan):
     faulthandler.register(signal.SIGUSR1)
     journal = Journal(plan["journal"])
     driver = DRIVERS[plan["driver"]]
-    client, *voters = (
-        driver.api.Client(url, watchdog_lease=plan["lease_s"], timeout=1) for url in plan["urls"]
-    )
+    caller_class = BROKEN[plan["broken"]] if plan["broken"] else Caller
+    if plan["host"]:
+        connect_from(plan["host"])
+    connect = partial(driver.api.Client, watchdog_lease=plan["lease_s"], timeout=1)
+    options = {**plan["client_options"], **caller_class.client_options}
+    client, other_client = (connect(plan["url"], **options) for _ in range(2))
+    voters = [connect(url) for url in plan["voter_urls"]]
     stop = threading.Event()
     orders = threading.Thread(target=follow_orders, args=(client, journal, stop))
     orders.start()
-    caller_class = BROKEN[plan["broken"]] if plan["broken"] else Caller
+    makers = [*[caller_class] * CALLERS, LongHolder, partial(ReleaseProbe, other_client)]
     callers = [
-        caller_class(f"{plan['name']}.{number}", plan, client, voters, journal)
-        for number in range(CALLERS)
+        make(f"{plan['name']}.{number}", plan, client, voters, journal)
+        for number, make in enumerate(makers)
     ]
     driver.run([caller.work_until(stop) for caller in callers])
     orders.join()

@@ -1,0 +1,18 @@
+"""The deployments, and the faults that each can suffer."""
+
+from tests.chaos.stages.failover import ClusterStage, SentinelStage
+from tests.chaos.stages.lone import LoneStage
+from tests.chaos.stages.partitions import ClusterPartitionStage, SentinelPartitionStage
+from tests.chaos.stages.proxies import ShardingProxyStage, TwemproxyStage
+from tests.chaos.stages.replicas import ReplicatedStage
+
+STAGES = {
+    "lone": LoneStage,
+    "replicated": ReplicatedStage,
+    "sentinel": SentinelStage,
+    "cluster": ClusterStage,
+    "sentinel-partitions": SentinelPartitionStage,
+    "cluster-partitions": ClusterPartitionStage,
+    "proxy": ShardingProxyStage,
+    "twemproxy": TwemproxyStage,
+}
