@@ -1,7 +1,5 @@
 """Locks with the classic mistakes, to show that a run catches them."""
 
-from types import MappingProxyType
-
 from tests.chaos.callers import Caller
 
 
@@ -32,9 +30,14 @@ class Oblivious(Caller):
 
 
 class OneReplica(Caller):
-    """Is content with one replica's acknowledgement, however many could be promoted."""
+    """Is content with one replica's acknowledgement, however many could be promoted.
 
-    client_options = MappingProxyType({"replicas": 1})
+    Only one team is: a master promoted in a partition has no replica, so it grants them nothing.
+    """
+
+    @staticmethod
+    def client_options(team):
+        return {"replicas": 1} if team == 0 else {}
 
 
 BROKEN = {"blind-release": BlindRelease, "oblivious": Oblivious, "one-replica": OneReplica}

@@ -8,7 +8,6 @@ import threading
 import time
 import traceback
 from functools import partial
-from types import MappingProxyType
 
 import fastlock
 from tests.chaos.history import Witness, now_ns
@@ -100,7 +99,6 @@ DRIVERS = {"threads": Threads(), "asyncio": Tasks()}
 class Caller:
     """Contends with all the others, and now and then takes a private name, which is never busy."""
 
-    client_options = MappingProxyType({})
     private_share = 0.25
     fixed_share = 0.25
     overstay_share = 0.01  # Of holds that outlast their first lease.
@@ -114,6 +112,10 @@ class Caller:
         self.journal = journal
         self.random = random.Random(f"{plan['seed']}/{identity}")
         self.numbers = itertools.count()
+
+    @staticmethod
+    def client_options(team):
+        return {}
 
     async def work_until(self, stop):
         self.stop = stop

@@ -9,11 +9,11 @@ from pathlib import Path
 from tests.chaos.callers import DRIVERS
 
 ROOT = Path(__file__).parents[2]
-WORKERS_PER_DRIVER = 2
+TEAMS = range(2)  # Each has a worker per driver, and may have client options of its own.
 
 
 class Fleet:
-    """A worker that replaces another takes over its driver, host and options."""
+    """A worker that replaces another takes over its team, driver, host and options."""
 
     def __init__(self, directory, stage, **plan):
         self.directory = directory
@@ -25,14 +25,21 @@ class Fleet:
 
     def __enter__(self):
         network = self._stage.network
-        for position, driver in enumerate([*DRIVERS] * WORKERS_PER_DRIVER):
-            host, options = network and network.new_host(), self._stage.client_options(position)
-            self._start({"driver": driver, "host": host, "client_options": options})
+        for team, driver in itertools.product(TEAMS, DRIVERS):
+            host, options = network and network.new_host(), self._stage.client_options(team)
+            self._start({"team": team, "driver": driver, "host": host, "client_options": options})
         return self
 
     def __exit__(self, *exc_info):
         for name in list(self.workers):
             self._kill(name)
+
+    def teams(self):
+        """The names of each team's workers."""
+        return [
+            [name for name in self.workers if self._placements[name]["team"] == team]
+            for team in TEAMS
+        ]
 
     def host_of(self, name):
         return self._placements[name]["host"]

@@ -40,7 +40,7 @@ def main(plan):
     if plan["host"]:
         connect_from(plan["host"])
     connect = partial(driver.api.Client, watchdog_lease=plan["lease_s"], timeout=1)
-    options = {**plan["client_options"], **caller_class.client_options}
+    options = {**plan["client_options"], **caller_class.client_options(plan["team"])}
     client, other_client = (connect(plan["url"], **options) for _ in range(2))
     voters = [connect(url) for url in plan["voter_urls"]]
     stop = threading.Event()

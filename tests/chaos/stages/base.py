@@ -35,8 +35,7 @@ class Stage:
         self.fleet = None
         self.voters = [stack.enter_context(Node(network=self.network)) for _ in range(3)]
 
-    def client_options(self, position):
-        """For the worker at this position in the fleet."""
+    def client_options(self, team):
         return {}
 
     def keys(self):

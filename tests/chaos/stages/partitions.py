@@ -33,11 +33,11 @@ class PartitionStage(FailoverStage):
 
     @contextlib.contextmanager
     def partition(self, minority):
-        """Cut off these servers and half the workers. On each side, start one worker anew."""
+        """Cut off these servers and half of each team. On each side, start one worker anew."""
         fleet, history = self.fleet, self.history
         majority = [server for server in self.servers() if server not in minority]
-        workers = self.random.sample([*fleet.workers], len(fleet.workers))
-        inside, outside = workers[::2], workers[1::2]
+        teams = [self.random.sample(team, len(team)) for team in fleet.teams()]
+        inside, outside = map(list, zip(*teams, strict=True))
         sides = (minority, inside), (majority, outside)
         hosts = (
             [*(server.host for server in servers), *map(fleet.host_of, names)]
@@ -46,7 +46,9 @@ class PartitionStage(FailoverStage):
         start_ns = now_ns()
         with self.recorded(history.outages, workers=inside), self.network.partition(*hosts):
             for servers, names in sides:
-                names.append(fleet.kill_and_replace(names[0], self.url_among(servers)))
+                names.append(
+                    fleet.kill_and_replace(self.random.choice(names), self.url_among(servers))
+                )
             yield
         # TCP backs off, so it can resend a request as long after the cut as the cut lasted.
         history.delays.append(Period(start_ns, 2 * now_ns() - start_ns, workers=inside))
@@ -58,7 +60,8 @@ class PartitionStage(FailoverStage):
         with self.crash_of(master):
             with self.partition([master, follower, *self.sentinels(2)]):
                 wait_for_promotion([successor])
-                time.sleep(self.lease_s * self.random.uniform(0.7, 1.2))
+                # Locks that were held at the cut keep the new master's clients out for a lease.
+                time.sleep(self.lease_s * self.random.uniform(1, 1.3))
             self.topology.wait_for_master(successor)
             self.topology.wait_healthy()
 
@@ -108,8 +111,8 @@ class ClusterPartitionStage(PartitionStage, ClusterStage):
     def make_topology(self):
         return Cluster(replicas=2, node_timeout_ms=DETECTION_S * 1000, network=self.network)
 
-    def client_options(self, position):
-        return {"cluster_node_timeout": DETECTION_S} if position < 2 else {}
+    def client_options(self, team):
+        return {"cluster_node_timeout": DETECTION_S} if team == 0 else {}
 
     def servers(self):
         return self.topology.nodes
