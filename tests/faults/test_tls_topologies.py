@@ -71,7 +71,8 @@ def test_a_cluster(certificates, connect):
     with Cluster(replicas=1, node_timeout_ms=5000, certificates=certificates) as cluster:
         seed, master, _ = cluster.masters()
         url, name = cluster_url(seed, certificates), cluster.name_on(master)
-        objects = [redis.asyncio.RedisCluster("localhost", seed.port, **tls_settings(certificates))]
+        # redis-py replaces the exact name "localhost" with its address.
+        objects = [redis.asyncio.RedisCluster("LOCALHOST", seed.port, **tls_settings(certificates))]
         if "IP:" in certificates.names:  # redis-py itself accepts only a node's own address.
             objects.append(redis.RedisCluster("localhost", seed.port, **tls_settings(certificates)))
         for given in (url, *objects):
