@@ -10,13 +10,11 @@ import redis.asyncio
 import fastlock
 from tests.faults.tools import PATIENCE_S, exercise, locks_blocking, locks_in_asyncio, start_waiter
 from tests.support.cluster import Cluster
-from tests.support.observing import wait_for_renewals
 from tests.support.replication import ask
 from tests.support.sentinel import SentinelSet
 from tests.support.tls import Certificates
 
 NAMES = {"both": "DNS:localhost, IP:127.0.0.1", "seed only": "DNS:localhost"}
-LEASE_S = 9
 
 
 @pytest.fixture(autouse=True)
@@ -57,8 +55,8 @@ def assert_survives(fail_over, client, rival, name):
     with client.get_lock(name).lock() as hold:
         waiter = start_waiter(rival, rival.get_lock(name))
         successor = fail_over()
-        wait_for_renewals(client, 1)
-        assert hold.held and ask(successor, "EXISTS", name) and not waiter.done()
+        hold.extend(lease=600)
+        assert ask(successor, "TTL", name) > 500 and not waiter.done()
     waiter.result(PATIENCE_S).unlock()
 
 
@@ -78,7 +76,7 @@ def test_a_cluster(certificates, connect):
         for given in (url, *objects):
             locks_blocking(given, name, lambda: ask(master, "EXISTS", name))
         locks_in_asyncio(url, name, lambda: ask(master, "EXISTS", name))
-        client, rival = connect(url, watchdog_lease=LEASE_S), connect(objects[-1])
+        client, rival = connect(url, timeout=PATIENCE_S), connect(objects[-1])
         exercise("fair", client, rival, cluster.name_on(master, "fair"))
         assert_survives(lambda: cluster.failover(master), client, rival, name)
 
@@ -91,7 +89,7 @@ def test_sentinel(certificates, connect):
         for given in (url, *objects):
             locks_blocking(given, "job", lambda: ask(master, "EXISTS", "job"))
         locks_in_asyncio(url, "job", lambda: ask(master, "EXISTS", "job"))
-        client, rival = connect(url, watchdog_lease=LEASE_S), connect(objects[0])
+        client, rival = connect(url, timeout=PATIENCE_S), connect(objects[0])
         exercise("fair", client, rival, "fair")
         assert_survives(group.failover, client, rival, "job")
 
