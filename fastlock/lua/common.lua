@@ -52,9 +52,8 @@ end
 
 -- The holders' fields, or nil if the key is not shaped like a Redisson lock.
 local function holders_of(name)
-  local size = on_hash('hlen', name)
-  if not size then return nil end
-  local lock_mode = call('hget', name, 'mode')
+  if not on_hash('hexists', name, 'mode') then return nil end
+  local size, lock_mode = call('hlen', name), call('hget', name, 'mode')
   if size > 1 and lock_mode ~= 'read' and lock_mode ~= 'write' then return nil end
   local hash, fields = call('hgetall', name), {}
   for index = 1, #hash, 2 do

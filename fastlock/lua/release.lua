@@ -4,7 +4,9 @@
 -- Answers: 0 the field is gone; otherwise one more than the listeners told.
 local mode, answers = ARGV[#ARGV], {}
 for op = 1, #KEYS do
-  if on_hash('hdel', KEYS[op], ARGV[2 * op - 1]) == 1 then
+  local name, field = KEYS[op], ARGV[2 * op - 1]
+  -- The first call only saves the usual case the cost of a Lua function.
+  if redis.pcall('hdel', name, field) == 1 or on_hash('hdel', name, field) == 1 then
     answers[op] = 1 + announce(ARGV[2 * op], '0', mode)
   else
     answers[op] = 0

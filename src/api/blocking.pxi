@@ -113,11 +113,11 @@ cpdef object run_blocking(Job job):
     cdef bint green = is_under_gevent()
     cdef Sleeper sleeper = GreenletSleeper() if green else Sleeper.__new__(Sleeper)
     cdef bint slept = False
-    if type(job) is not Release and type(job) is not ReleaseMany and type(job) is not Close:
-        refuse_eventlet()  # It may have patched since the client started.
     try:
         while not job.advance(sleeper):
             slept = True
+            if type(job) not in (Release, ReleaseMany, Close):
+                refuse_eventlet()  # It may have patched since the client started.
             if thread_duty == RUNNING_ENGINE:
                 if type(job) is Release:
                     break  # It goes on by itself.

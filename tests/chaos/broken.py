@@ -29,4 +29,15 @@ class Oblivious(Caller):
         return hold.remaining or 0.01
 
 
-BROKEN = {"blind-release": BlindRelease, "oblivious": Oblivious}
+class OneReplica(Caller):
+    """Is content with one replica's acknowledgement, however many could be promoted.
+
+    Only one team is: a master promoted in a partition has no replica, so it grants them nothing.
+    """
+
+    @staticmethod
+    def client_options(team):
+        return {"replicas": 1} if team == 0 else {}
+
+
+BROKEN = {"blind-release": BlindRelease, "oblivious": Oblivious, "one-replica": OneReplica}

@@ -9,28 +9,45 @@ from pathlib import Path
 from tests.chaos.callers import DRIVERS
 
 ROOT = Path(__file__).parents[2]
-WORKERS_PER_DRIVER = 2
+TEAMS = range(2)  # Each has a worker per driver, and may have client options of its own.
 
 
 class Fleet:
-    def __init__(self, directory, **plan):
+    """A worker that replaces another takes over its team, driver, host and options."""
+
+    def __init__(self, directory, stage, **plan):
         self.directory = directory
+        self._stage = stage
         self._plan = plan
         self._numbers = itertools.count()
+        self._placements = {}
         self.workers = {}
 
     def __enter__(self):
-        for driver in [*DRIVERS] * WORKERS_PER_DRIVER:
-            self._start(driver)
+        network = self._stage.network
+        for team, driver in itertools.product(TEAMS, DRIVERS):
+            host, options = network and network.new_host(), self._stage.client_options(team)
+            self._start({"team": team, "driver": driver, "host": host, "client_options": options})
         return self
 
     def __exit__(self, *exc_info):
         for name in list(self.workers):
             self._kill(name)
 
-    def kill_and_replace(self, name):
+    def teams(self):
+        """The names of each team's workers."""
+        return [
+            [name for name in self.workers if self._placements[name]["team"] == team]
+            for team in TEAMS
+        ]
+
+    def host_of(self, name):
+        return self._placements[name]["host"]
+
+    def kill_and_replace(self, name, url=None):
+        """Return the new worker's name."""
         self._kill(name)
-        self._start(name.partition("-")[0])
+        return self._start(self._placements[name], url)
 
     def stop_callers(self):
         for worker in self.workers.values():
@@ -55,10 +72,13 @@ class Fleet:
         with (self.directory / f"{name}.log").open("a") as log:
             print(text, file=log)
 
-    def _start(self, driver):
-        name = f"{driver}-{next(self._numbers)}"
+    def _start(self, placement, url=None):
+        name = f"{placement['driver']}-{next(self._numbers)}"
+        self._placements[name] = placement
         journal = str(self.directory / f"{name}.journal")
-        plan = {**self._plan, "name": name, "driver": driver, "journal": journal}
+        plan = {**self._plan, **placement, "name": name, "journal": journal}
+        plan["url"] = url or self._stage.url
+        plan["voter_urls"] = [voter.url for voter in self._stage.voters]
         with (self.directory / f"{name}.log").open("ab") as log:
             # In a group of its own, a stopped worker is hung up on if the run itself is killed.
             self.workers[name] = subprocess.Popen(
@@ -69,6 +89,7 @@ class Fleet:
                 bufsize=0,
                 process_group=0,
             )
+        return name
 
     def _kill(self, name):
         with self.workers.pop(name) as worker:
