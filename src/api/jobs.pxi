@@ -61,6 +61,12 @@ cdef class Steps(Job):
         except StopIteration as stop:
             self.value = stop.value
             return True
+        except FastlockError as error:
+            self.abandon()
+            # The generator's frames refer to the error. That cycle would keep the caller's frame,
+            # and so a lease that it left behind, referenced.
+            error.__traceback__ = None
+            raise error
         except BaseException:
             self.abandon()
             raise

@@ -100,6 +100,8 @@ cdef class Ledger:
             while hold is not None:  # A hold that is still reachable must not keep those below.
                 below = hold.below
                 hold.below = None
+                if hold.extras is not None and not hold.extras.in_lock_block:
+                    hold.extras.frame = None  # ExitStack's refers back to the hold.
                 hold = below
 
     cdef drop_idle_owners(self):

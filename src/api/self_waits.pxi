@@ -3,13 +3,18 @@
 #
 # All of this runs on the waiter's own stack.
 
+cimport cython
+from libc.stdint cimport int64_t
+
 from asyncio import current_task
-from weakref import WeakKeyDictionary
 
 from fastlock._errors import FastlockError
 from fastlock._log import log
 
-cdef object logged_places = WeakKeyDictionary()  # Hold -> where others have waited long for it.
+cdef enum:
+    MAX_LOGGED_WAITS = 1024
+
+cdef set logged_waits = set()  # Which hold was waited for, and where.
 
 
 cdef refuse_wait_on_own_hold(NamedTarget target, Session session, Terms terms):
@@ -63,57 +68,66 @@ cdef bint is_waiting_frame(object wanted, bint awaited) except -1:
 
 cdef review_long_wait(NamedTarget target, Terms terms):
     cdef Terms call = terms.of_call()
-    cdef BaseHold hold
-    cdef list holds = local_holds_against(target)
+    cdef Holders holders = local_holders(target)
     if call.is_endless():
-        for hold in holds:
+        for hold in holders.renewed:
             refuse_certain_deadlock(hold, terms)
-    if not holds or call.logged_wait:
+    if holders.owner is None or call.logged_wait:
         return
     call.logged_wait = True
-    hold = holds[-1]  # The outermost level, as a rule.
-    while (whole := hold.whole()) is not None:
-        hold = whole
     place = place_of(calling_frame(), " at ")
-    places = logged_places.setdefault(hold, set())
-    if place not in places:
-        places.add(place)
+    if (target.name, holders.acquired_ns, place) not in logged_waits:
+        if len(logged_waits) >= MAX_LOGGED_WAITS:
+            logged_waits.clear()
+        logged_waits.add((target.name, holders.acquired_ns, place))
         log.warning(
             "%s has waited %.1f s%s for lock %r, which this very process holds: taken by %s%s. "
             "If that holder waits for this caller, neither will ever go on",
             current_owner().describe(), (clock_ns() - call.called_ns) / 1e9, place, target.name,
-            hold.owner.describe(), place_of(hold.block_frame(), ", whose `with` block is at "),
+            holders.owner.describe(), place_of(holders.frame, ", whose `with` block is at "),
         )
 
 
-cdef list local_holds_against(NamedTarget target):
+@cython.final
+@cython.internal
+cdef class Holders:
+    """It refers to no hold with a fixed lease, since that would let its owner re-enter it."""
+    cdef list renewed
+    cdef Owner owner  # This and the next two describe the last one found, as a rule the outermost.
+    cdef object frame
+    cdef int64_t acquired_ns
+
+    cdef add(self, BaseHold hold):
+        self.acquired_ns = hold.grant.acquired_ns
+        if hold.renew_until_ns:
+            self.renewed.append(hold)
+        while (whole := hold.whole()) is not None:
+            hold = whole
+        self.owner, self.frame = hold.owner, hold.block_frame()
+
+
+cdef Holders local_holders(NamedTarget target):
     """The open holds of every client of the target's server that keep it out."""
     cdef Session session
-    cdef Buffer grants = Buffer(NULL, 0, 0)
-    cdef Grant* grant
+    cdef Buffer found = Buffer(NULL, 0, 0)
     cdef void* level
     cdef size_t index
-    cdef list holds = []
+    cdef Holders holders = Holders.__new__(Holders)
+    holders.renewed = []
     for session in list(running_sessions):
         if session.place != target.client._place or session.is_inherited():
             continue
-        grants.size = 0
+        found.size = 0
         engine_lock(session.engine)
-        put_held_grants(session.engine, target.encoded, target.kind, &grants)
-        for index in range(grants.size // sizeof(Grant*)):
-            grant = (<Grant**>grants.data)[index]
-            if grant.levels == NULL or (grant.kind == READ and target.kind == READ):
-                (<Grant**>grants.data)[index] = NULL
+        put_holding_levels(session.engine, target.encoded, target.kind, &found)
         engine_unlock(session.engine)
-        # Their levels keep the rest alive, since nothing in this loop can run Python.
-        for index in range(grants.size // sizeof(Grant*)):
-            grant = (<Grant**>grants.data)[index]
-            level = NULL if grant == NULL else grant.levels
+        for index in range(found.size // sizeof(void*)):  # Nothing in this loop can run Python.
+            level = (<void**>found.data)[index]
             while level != NULL:
-                holds.append(<BaseHold>level)
+                holders.add(<BaseHold>level)
                 level = (<BaseHold>level).next_level
-    buffer_free(&grants)
-    return holds
+    buffer_free(&found)
+    return holders
 
 
 cdef str place_of(object frame, str lead):

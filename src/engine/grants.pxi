@@ -11,7 +11,8 @@ cdef int64_t TRUSTED_NS_PER_MS = MS - MS // 100
 
 cdef Grant* grant_new(Name* name, Kind kind, int group) noexcept nogil:
     """Needs no mutex. The first request that is submitted with it interns its name."""
-    cdef Grant* grant = <Grant*>allocate(sizeof(Grant))
+    cdef size_t size = sizeof(Grant) + (0 if queues_locally(kind) else sizeof(Hook))
+    cdef Grant* grant = <Grant*>allocate(size)
     grant.timer.kind = GRANT_TIMER
     grant.name = name
     grant.kind = kind
@@ -65,6 +66,8 @@ cdef void begin_holding(Engine* engine, Request* request) noexcept nogil:
     grant.state = HELD
     grant.references += 1  # Dropped by end_holding.
     grant.depth = 1
+    if not queues_locally(grant.kind):
+        list_append(&turn_of(grant.name).other_holders, <Hook*>(grant + 1), grant)
     grant.acquired_ns = engine.now_ns
     apply_lease(request)
     schedule_check(engine, grant, request.sent_ns)
@@ -78,6 +81,8 @@ cdef void end_holding(Engine* engine, Grant* grant, GrantState state) noexcept n
     grant.state = state
     grant.references -= 1
     timer_cancel(&grant.timer)
+    if not queues_locally(grant.kind):
+        unhook(<Hook*>(grant + 1))
     tally(meter_of(engine, grant), LOCKS_HELD, -1)
     record(meter_of(engine, grant), HOLD_TIME, engine.now_ns - grant.acquired_ns)
     if grant.name.holder == grant:

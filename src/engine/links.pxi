@@ -148,6 +148,7 @@ cdef void link_drop(Engine* engine, Link* link) noexcept nogil:
     cdef Hook younger  # What was in flight has the least time left, so it goes first.
     list_move(&link.queue, &younger)
     resend_landed(engine, link, &link.releases)
+    resend_landed(engine, link, &link.later_releases)
     resend_landed(engine, link, &link.unacknowledged)
     resend_landed(engine, link, &link.in_flight)
     list_extend(&link.queue, &younger)

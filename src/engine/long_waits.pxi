@@ -25,17 +25,15 @@ cdef void ring_long_waiters(Engine* engine) noexcept nogil:
             rung += 1
 
 
-cdef void put_held_grants(Engine* engine, Name* like, int kind, Buffer* grants) noexcept nogil:
-    """The Grant* of each local holder that a waiter of this kind could be behind."""
+cdef void put_holding_levels(Engine* engine, Name* like, int kind, Buffer* levels) noexcept nogil:
+    """The `levels` of each local grant that a waiter of this kind could be behind."""
     cdef Name* name = name_find(engine, like)
-    cdef Timer* timer
-    cdef int slot
     if name != NULL and name.holder != NULL:
-        put(grants, <char*>&name.holder, sizeof(Grant*))
-    elif name != NULL and not queues_locally(kind):
-        for slot in range(WHEEL_SLOTS + 1):  # Only the wheel lists every held grant.
-            timer = engine.wheel.slots[slot] if slot < WHEEL_SLOTS else engine.wheel.sweeping
-            while timer != NULL:
-                if timer.kind == GRANT_TIMER and (<Grant*>timer).name == name:
-                    put(grants, <char*>&timer, sizeof(Grant*))
-                timer = timer.next
+        put(levels, <char*>&name.holder.levels, sizeof(void*))
+    if name == NULL or name.turn == NULL:
+        return
+    cdef Hook* hook = name.turn.other_holders.next
+    while hook.item != NULL:
+        if kind != READ or (<Grant*>hook.item).kind != READ:
+            put(levels, <char*>&(<Grant*>hook.item).levels, sizeof(void*))
+        hook = hook.next

@@ -39,6 +39,7 @@ cdef Request* earlier_leftover(Grant* grant) noexcept nogil:
 cdef Turn* turn_of(Name* name) noexcept nogil:
     if name.turn == NULL:
         name.turn = <Turn*>allocate(sizeof(Turn))
+        list_init(&name.turn.other_holders)
         list_init(&name.turn.leftovers)
     return name.turn
 

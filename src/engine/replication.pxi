@@ -49,8 +49,17 @@ cdef bint write_counts(
     )
 
 
-cdef inline int replicas_for_releases(Node* node) noexcept nogil:
-    return 0 if node.refuses_wait else node.replicas.required
+cdef inline int replicas_for(Link* link, Hook* releases) noexcept nogil:
+    if link.node.refuses_wait:
+        return 0
+    return link.node.replicas.required if releases == &link.releases else link.node.replicas.present
+
+
+cdef inline Hook* unconfirmed_releases(Link* link) noexcept nogil:
+    """The list that needs the fewest replicas among those that are not empty; or NULL."""
+    if list_first(&link.later_releases) != NULL:
+        return &link.later_releases
+    return &link.releases if list_first(&link.releases) != NULL else NULL
 
 
 cdef void set_replica_policy(Engine* engine, Node* node, ReplicaPolicy* policy) noexcept nogil:
@@ -84,7 +93,7 @@ cdef void write_wait(Engine* engine, Link* link, int replicas) noexcept nogil:
 
 cdef inline bint has_replica_check(Engine* engine, Link* link) noexcept nogil:
     return link.expectations.size == 0 and (link.survey_wanted or (
-        list_first(&link.releases) != NULL and (link.release_check_wanted or engine.finishing)
+        unconfirmed_releases(link) != NULL and (link.release_check_wanted or engine.finishing)
     ))
 
 
@@ -94,7 +103,8 @@ cdef void write_replica_check(Engine* engine, Link* link) noexcept nogil:
         write_survey(engine, link)
     else:
         link.release_check_wanted = False
-        write_wait(engine, link, replicas_for_releases(link.node) if engine.finishing else 0)
+        replicas = replicas_for(link, unconfirmed_releases(link))
+        write_wait(engine, link, replicas if engine.finishing else 0)
 
 
 cdef bint handle_survey(Engine* engine, Node* node, Value* reply) noexcept nogil:
@@ -136,9 +146,10 @@ cdef void handle_acknowledgement(
     elif reply.type == INTEGER and acknowledgements < asked and engine.follows_replicas:
         emit(engine, REPLICAS_FELL_SHORT, node).number = acknowledgements
 
-    if forbidden or acknowledgements >= replicas_for_releases(node):
-        while list_first(&link.releases) != NULL:
-            retire(engine, <Request*>list_first(&link.releases))
+    cdef Hook* releases = unconfirmed_releases(link)
+    while releases != NULL and (forbidden or acknowledgements >= replicas_for(link, releases)):
+        retire(engine, <Request*>list_first(releases))
+        releases = unconfirmed_releases(link)
     while list_first(&link.unacknowledged) != NULL:
         request = land(&link.unacknowledged)
         if write_counts(engine, node, request, acknowledgements):
@@ -157,15 +168,14 @@ cdef void conclude_release(Engine* engine, Request* release, Outcome outcome) no
     """The master has run it."""
     cdef Link* link = link_for(engine, release)
     answer(engine, release, outcome)
-    # A missing replica lacks the locks granted since, and keeping all those would take no end of
-    # memory.
-    if (replicas_for_releases(link.node) == 0
-            or release.grant.acquired_ns > link.node.complete_until_ns):
+    cdef bint is_later = release.grant.acquired_ns > link.node.complete_until_ns
+    cdef Hook* releases = &link.later_releases if is_later else &link.releases
+    if replicas_for(link, releases) == 0:
         retire(engine, release)
         return
     release.place = REPLICATING
     unhook(&release.in_leftovers)
-    list_append(&link.releases, &release.in_link, release)
+    list_append(releases, &release.in_link, release)
     set_timer(engine, &release.timer, engine.now_ns + RELEASE_CHECK_NS)
     engine.nudged |= engine.finishing
 

@@ -39,6 +39,7 @@ cdef Node* node_at(Engine* engine, const char* address, size_t size) noexcept no
         list_init(&link.in_flight)
         list_init(&link.unacknowledged)
         list_init(&link.releases)
+        list_init(&link.later_releases)
     engine.nodes[engine.node_count] = node
     engine.node_count += 1
     return node

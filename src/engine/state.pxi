@@ -63,6 +63,7 @@ cdef struct Turn:
     int64_t yield_until_ns  # Local waiters stand back until then.
     int rivals  # Other clients that wanted it at the end of the last turn.
     int courtesies  # How many more of their releases it leaves to the others.
+    Hook other_holders  # The held grants of kinds that do not queue in the process.
     Hook leftovers  # Requests whose field may be on the server though no caller holds it.
 
 # A key that this client holds, wants or asks about. Its bytes follow the struct. There is a Name
@@ -76,7 +77,8 @@ cdef struct Name:
     uint16_t slot
     uint8_t has_brace
 
-# One outermost hold, from its first attempt on: one field in the lock's hash.
+# One outermost hold, from its first attempt on: one field in the lock's hash. For a kind that does
+# not queue in the process, its Hook in Turn.other_holders follows the struct.
 cdef struct Grant:
     Timer timer  # The next check, or else the end of validity.
     Name* name
@@ -176,7 +178,8 @@ cdef struct Link:
     Hook queue
     Hook in_flight
     Hook unacknowledged
-    Hook releases  # Those that are REPLICATING.
+    Hook releases  # Those that are REPLICATING, until every required replica has them.
+    Hook later_releases  # The same for grants made since a replica went missing, which it lacks.
     int in_flight_count
     int64_t round_trip_ns
     int64_t heard_ns

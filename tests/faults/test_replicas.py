@@ -173,7 +173,7 @@ def test_a_lost_replica_pauses_new_locks_and_costs_no_hold(fate, pair, connect):
     lost_at = time.monotonic()
     pair.replica.stop() if fate == "killed" else pair.cut_link()
     wait_until(lambda: is_paused(client.get_lock("new")))
-    assert not ask(pair.master, "EXISTS", "new")  # So that nobody else is told that it is busy.
+    wait_until(lambda: not ask(pair.master, "EXISTS", "new"))
     fixed.extend(lease=600)
     eventually_lock(client.get_lock("new")).unlock()
     assert time.monotonic() - lost_at >= 9 / 6

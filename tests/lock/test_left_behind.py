@@ -1,6 +1,7 @@
 """A fixed lease is re-entered only while its owner still refers to it."""
 
 import asyncio
+import contextlib
 import gc
 import inspect
 from contextlib import ExitStack
@@ -193,3 +194,32 @@ def test_a_scope_is_no_decorator_and_is_open_once():
         fastlock.scope()(print)
     with (scope := fastlock.scope()), pytest.raises(RuntimeError, match="already open"), scope:
         pass
+
+
+@pytest.mark.parametrize("busy", [True, False])
+def test_a_caught_error_of_a_composite_lock_keeps_nothing_referenced(busy, client, admin):
+    admin.set("theirs", "data", ex=60 if busy else None)
+
+    def request():
+        marker = client.get_lock("once")
+        won = bool(marker.try_lock(lease=60))
+        with contextlib.suppress(fastlock.LockTimeout, fastlock.NameInUse):
+            client.get_multi_lock("free", "theirs").lock(wait=0.02)
+            pytest.fail("the multi-lock was taken")
+        return won
+
+    gc.disable()
+    try:
+        assert [request(), request(), request()] == [True, False, False]
+    finally:
+        gc.enable()
+
+
+def test_a_block_that_an_ended_owner_never_left_is_not_renewed(server, admin, connect):
+    lock = connect(server.url, watchdog_lease=0.6).get_lock("job")
+    gc.disable()
+    try:
+        in_thread(lambda: bool(contextlib.ExitStack().enter_context(lock.lock()))).result(30)
+        wait_until(lambda: not admin.exists("job"))
+    finally:
+        gc.enable()
