@@ -13,7 +13,7 @@ from fastlock._core import (
     ReleaseMany,
     Steps,
     current_owner,
-    make_terms,
+    make_options,
     run_blocking,
 )
 from fastlock._redlock import MajorityTarget
@@ -56,8 +56,8 @@ class StripedLock(BaseStripedLock[Lock]):
         on_lost: Callable[[Hold], object] | None = None,
     ) -> Hold | None:
         """Take a free stripe, or return None if all are busy. `hold.stripe` says which."""
-        terms = make_terms(False, 0, lease, max_hold, on_lost)
-        return cast(Hold | None, run_blocking(self._any.acquire(terms)))
+        options = make_options(False, 0, lease, max_hold, on_lost)
+        return cast(Hold | None, run_blocking(self._any.acquire(options)))
 
 
 class Client(BaseClient[Lock, StripedLock]):
@@ -70,7 +70,7 @@ class Client(BaseClient[Lock, StripedLock]):
         self, names: Iterable[str], *, lease: Duration | None = None
     ) -> list[Hold | None]:
         """Try independent locks in a few round trips. An error gives all of them back."""
-        return run_blocking(AcquireMany(self, names, make_terms(False, 0, lease)))
+        return run_blocking(AcquireMany(self, names, make_options(False, 0, lease)))
 
     def unlock_many(self, holds: Iterable[Hold | None]) -> None:
         """Release all of them, and then raise the first error, if there was one."""

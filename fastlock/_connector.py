@@ -13,7 +13,7 @@ from functools import partial
 from fastlock import _cluster, _sentinel
 from fastlock._address import Endpoint
 from fastlock._cluster import ClusterMap, Route
-from fastlock._core import Outcome, Role, Session, monotonic_ns
+from fastlock._core import ConnectionRole, Outcome, Session, monotonic_ns
 from fastlock._dial import Dialled, Refused, Rejected, Unreachable
 from fastlock._errands import Errands
 from fastlock._errors import UnsafeServer
@@ -42,7 +42,7 @@ class Connector:
         self._session = session
         self._settings = settings
         self._name = connection_name(client_id)
-        self._timeout_s = timeout_s = session.silence_s(Role.RENEWING)
+        self._timeout_s = timeout_s = session.silence_s(ConnectionRole.RENEWING)
         address = settings.address
         self._sentinels = Sentinels(address, timeout_s) if address.sentinels else None
         self._cluster = ClusterMap(address, timeout_s)
@@ -54,7 +54,7 @@ class Connector:
         self._has_read_node_timeout = False
         self._errands = Errands(settings.retry_interval_ns)
         self._slow_errands = Errands(CANVASS_INTERVAL_NS)
-        self._tried: set[tuple[int, Role]] = set()
+        self._tried: set[tuple[int, ConnectionRole]] = set()
         self._warned: set[str] = set()
         if self._sentinels:
             spawn(_follow_master, self, self._sentinels.watch(), lasting=True)
@@ -84,7 +84,7 @@ class Connector:
         """Serve one CONNECT event."""
         problem, rejection = "", Outcome.PENDING
         try:
-            for role in Role:
+            for role in ConnectionRole:
                 if roles >> role & 1 and not self._connect_link(node, node_address, role):
                     break
         except UnsafeServer as error:
@@ -102,7 +102,7 @@ class Connector:
         finally:
             self._session.end_connecting(node, problem.encode(errors="replace"), rejection)
 
-    def _connect_link(self, node: int, node_address: str, role: Role) -> bool:
+    def _connect_link(self, node: int, node_address: str, role: ConnectionRole) -> bool:
         """False if the node turned out to be only a way into a Cluster."""
         self._errands.pace((node, role))
         if node_address and (node, role) in self._tried:  # It may have been failed over.
@@ -118,7 +118,7 @@ class Connector:
             # Sentinel and a Cluster name real servers, but any other address may be a proxy's.
             server_id, has_one_server = handshake.info.get("run_id"), True
             if self._is_lone(node, handshake):
-                prove = role is not Role.LISTENING
+                prove = role is not ConnectionRole.LISTENING
                 server_id, has_one_server = handshake.identify(self._settings.prefix, prove=prove)
             monitor = self._monitor_for(node, Server(endpoint, server_id), handshake)
             monitor.note_link(role, connection.peer)
@@ -162,7 +162,7 @@ class Connector:
                     return True
         return False
 
-    def _vet(self, handshake: Handshake, role: Role) -> None:
+    def _vet(self, handshake: Handshake, role: ConnectionRole) -> None:
         info, endpoint = handshake.info, handshake.connection.endpoint
         info.require_master(endpoint)
         info.require_supported(endpoint)
@@ -174,7 +174,7 @@ class Connector:
             pass
         elif info.eviction == "unknown":
             self.warn_once("the eviction policy is hidden: see for yourself that it is noeviction")
-        elif info.eviction == "possible" and role is Role.COMMANDING:
+        elif info.eviction == "possible" and role is ConnectionRole.COMMANDING:
             raise UnsafeServer(
                 f"{endpoint} may evict held locks (maxmemory-policy {info['maxmemory_policy']}): "
                 "set its maxmemory-policy to noeviction, or accept the risk with "

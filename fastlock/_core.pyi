@@ -13,7 +13,7 @@ from fastlock._types import Duration
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
 
-METRICS_BLOCK_BYTES: int
+METRICS_BYTES: int
 METRICS_BUCKET_COUNT: int
 METRICS_MAX_GROUPS: int
 METRICS_SUB_BUCKET_BITS: int
@@ -41,7 +41,7 @@ class Verb(enum.IntEnum):
     PAUSE = 8
     AWAIT_CLOSE = 9
 
-class Role(enum.IntEnum):
+class ConnectionRole(enum.IntEnum):
     RENEWING = 0
     COMMANDING = 1
     LISTENING = 2
@@ -64,7 +64,7 @@ class EventKind(enum.IntEnum):
     HOLD_OVERDUE = 2
     CONNECT = 3
     REFRESH_ROUTES = 4
-    REPLICAS_SURVEYED = 5
+    REPLICATION_INFO_READ = 5
     REPLICAS_FELL_SHORT = 6
     RESCHEDULE = 7
     TLS_DROPPED = 8
@@ -117,16 +117,16 @@ class Interrupt:
     def is_set(self) -> bool: ...
 
 @final
-class Terms:
+class AcquireOptions:
     @property
     def owner(self) -> Owner: ...
     @property
     def deadline_ns(self) -> int: ...
     @property
     def lease_ms(self) -> int: ...
-    def for_member(self, deadline_ns: int, majority_key: Hashable = None) -> Terms: ...
+    def for_member(self, deadline_ns: int, majority_key: Hashable = None) -> AcquireOptions: ...
 
-def make_terms(
+def make_options(
     awaited: bool,
     wait: Duration | None = None,
     lease: Duration | None = None,
@@ -134,9 +134,9 @@ def make_terms(
     on_lost: Callable[[Any], object] | None = None,
     interrupt: Interrupt | None = None,
     cancel_on_lost: bool = ...,
-    insists: bool = ...,
+    raises_when_busy: bool = ...,
     min_hold: Duration | None = None,
-) -> Terms: ...
+) -> AcquireOptions: ...
 
 @final
 class Session:
@@ -150,20 +150,20 @@ class Session:
         follows_replicas: bool,
         broadcasts: bool,
         group_count: int,
-        pooled_blocks: list[mmap.mmap],
+        pooled_buffers: list[mmap.mmap],
         tell: Callable[[Any, Any, Any], None],
     ) -> Self: ...
     @property
     def shares_calls(self) -> bool: ...
-    def silence_s(self, role: Role) -> float: ...
+    def silence_s(self, role: ConnectionRole) -> float: ...
     def read_metrics(self) -> list[bytes]: ...
     def drop_ended_owners(self) -> None: ...
-    def ring_long_waiters(self) -> None: ...
+    def wake_long_waiters(self) -> None: ...
     def take_events(self, timeout_ns: int) -> list[tuple[EventKind, tuple[Any, ...]]]: ...
     def attach(
         self,
         node: int,
-        role: Role,
+        role: ConnectionRole,
         connected: socket.socket,
         *,
         encrypted: bool,
@@ -184,7 +184,7 @@ class Session:
         problem: bytes,
     ) -> None: ...
     def explain_shortfall(self, node: int, problem: bytes) -> None: ...
-    def survey(self, node: int) -> None: ...
+    def ask_replication_info(self, node: int) -> None: ...
     def reschedule(self) -> None: ...
     def reconnect(self, node: int) -> None: ...
     def set_routes(self, ranges: list[tuple[int, int, bytes]]) -> None: ...
@@ -210,7 +210,7 @@ class Target:
     def name(self) -> str: ...
     @property
     def key(self) -> Hashable: ...
-    def acquire(self, terms: Terms) -> Job[BaseHold | None]: ...
+    def acquire(self, options: AcquireOptions) -> Job[BaseHold | None]: ...
     def holds_of(self, owner: Owner) -> list[BaseHold]: ...
 
 @final
@@ -259,7 +259,7 @@ class Close(Job[None]):
 
 @final
 class Busy(Job[BaseHold | None]):
-    def __new__(cls, target: Target, terms: Terms) -> Self: ...
+    def __new__(cls, target: Target, options: AcquireOptions) -> Self: ...
 
 @final
 class Extend(Job[None]):
@@ -270,15 +270,15 @@ class Combine(Job[BaseHold | None]):
     def __new__(
         cls,
         target: Target,
-        terms: Terms,
-        members: list[BaseHold],
+        options: AcquireOptions,
+        holds: list[BaseHold],
         quorum: int,
         joining: list[Job[BaseHold | None]],
     ) -> Self: ...
 
 @final
 class AcquireMany(Job[list[Any]]):
-    def __new__(cls, client: ClientCore, names: Iterable[str], terms: Terms) -> Self: ...
+    def __new__(cls, client: ClientCore, names: Iterable[str], options: AcquireOptions) -> Self: ...
 
 @final
 class ReleaseMany(Job[None]):
@@ -312,7 +312,7 @@ class Acquisition(Operation[_T_co]):
         traceback: TracebackType | None,
     ) -> Operation[None]: ...
 
-def await_acquisition(target: Target, terms: Terms) -> Acquisition[AsyncHold | None]: ...
+def await_acquisition(target: Target, options: AcquireOptions) -> Acquisition[AsyncHold | None]: ...
 
 @disjoint_base
 class BaseHold:

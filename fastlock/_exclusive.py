@@ -12,7 +12,7 @@ from fastlock._core import (
     Job,
     NamedTarget,
     checked_name,
-    make_terms,
+    make_options,
     run_awaited,
     run_blocking,
 )
@@ -62,7 +62,7 @@ def exclusive(
     if callable(template):
         raise TypeError('exclusive needs a lock name: write @client.exclusive("sync:{user_id}")')
     placeholders = set(_placeholders(checked_name(template)))
-    make_terms(False, wait, max_hold=max_hold, min_hold=min_hold)  # Bad durations fail now.
+    make_options(False, wait, max_hold=max_hold, min_hold=min_hold)  # Bad durations fail now.
     if on_busy is not None and not callable(on_busy):
         raise TypeError(f"on_busy must be a function, not {on_busy!r}")
 
@@ -87,7 +87,7 @@ def exclusive(
             arguments.apply_defaults()
             name = _NameFormatter().vformat(template, (), arguments.arguments)
             target = NamedTarget(client, name, reentrant=False)
-            return target.acquire(make_terms(awaited, wait, max_hold=max_hold, min_hold=min_hold))
+            return target.acquire(make_options(awaited, wait, max_hold=max_hold, min_hold=min_hold))
 
         def run_plain(*args: Any, **kwargs: Any) -> Any:
             if hold := run_blocking(attempt(args, kwargs)):

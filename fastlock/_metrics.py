@@ -10,7 +10,7 @@ from itertools import accumulate
 from operator import add
 from typing import Any, Self
 
-from fastlock._core import METRICS_BLOCK_BYTES, METRICS_BUCKET_COUNT, METRICS_SUB_BUCKET_BITS
+from fastlock._core import METRICS_BUCKET_COUNT, METRICS_BYTES, METRICS_SUB_BUCKET_BITS
 
 DEFAULT_GROUP = "other"
 OUTCOMES = ("acquired", "busy", "failed", "cancelled")
@@ -101,7 +101,7 @@ class Figures:
 
 
 def no_figures() -> Figures:
-    return Figures.read(bytes(METRICS_BLOCK_BYTES))
+    return Figures.read(bytes(METRICS_BYTES))
 
 
 class Metrics:

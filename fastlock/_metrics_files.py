@@ -15,14 +15,14 @@ from itertools import count
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from fastlock._core import METRICS_BLOCK_BYTES, close_in_children, close_private
+from fastlock._core import METRICS_BYTES, close_in_children, close_private
 from fastlock._log import log
 from fastlock._metrics import DEFAULT_GROUP, GAUGES, Figures
 from fastlock._metrics_directory import shared_directory
 
 GROUP_NAME_BYTES = 128
-FILE_BYTES = GROUP_NAME_BYTES + METRICS_BLOCK_BYTES
-FILE_STEM = f"fastlock-{METRICS_BLOCK_BYTES}"  # Another layout never shares a file with this one.
+FILE_BYTES = GROUP_NAME_BYTES + METRICS_BYTES
+FILE_STEM = f"fastlock-{METRICS_BYTES}"  # Another layout never shares a file with this one.
 
 
 class _Unshared(list["PooledBlock"]):

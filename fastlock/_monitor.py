@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from fastlock._address import Endpoint
-from fastlock._core import Role, Session, monotonic_ns
+from fastlock._core import ConnectionRole, Session, monotonic_ns
 from fastlock._dial import Unreachable
 from fastlock._handshake import shake_hands
 from fastlock._host_names import has_host_name, resolve
@@ -92,7 +92,7 @@ class Monitor:
         self._info = ServerInfo()
         self._shortfall: int | None = None
         self._address_watch_end_ns = 0
-        self._peers: dict[Role, str] = {}  # The IP address of each link.
+        self._peers: dict[ConnectionRole, str] = {}  # The IP address of each link.
         self._aliases: set[str] = set()  # Others that were found to lead to the same server.
         self.is_retired = False
 
@@ -115,7 +115,7 @@ class Monitor:
         self._reviews.retire()
         self._name_checks.retire()
 
-    def note_link(self, role: Role, peer: str) -> None:
+    def note_link(self, role: ConnectionRole, peer: str) -> None:
         with self._mutex:
             self._peers[role] = peer
 
@@ -146,13 +146,13 @@ class Monitor:
         # An idle client looks too, so that a pause is over by the time that it wants a lock.
         if now_ns >= self._survey_due_ns:
             self._survey_due_ns = now_ns + self._sixth_of_lease_ns
-            self._session.survey(self._node)
+            self._session.ask_replication_info(self._node)
         return min(due_ns, self._survey_due_ns)
 
     def _dial_afresh(self) -> tuple[ServerInfo, str] | None:
         """The server's INFO and IP address, or None if its address has come to lead elsewhere."""
         endpoint = self.server.endpoint
-        handshake = shake_hands(endpoint, self._session.silence_s(Role.RENEWING))
+        handshake = shake_hands(endpoint, self._session.silence_s(ConnectionRole.RENEWING))
         with handshake.connection as connection:
             server_id = handshake.info.get("run_id")
             if self._poll is None:

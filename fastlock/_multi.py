@@ -9,6 +9,7 @@ grows with the waits seen, or members that always have a queue might never be he
 from collections.abc import Iterable
 
 from fastlock._core import (
+    AcquireOptions,
     BaseHold,
     Busy,
     ClientCore,
@@ -19,7 +20,6 @@ from fastlock._core import (
     NamedTarget,
     Steps,
     Target,
-    Terms,
     at_most,
     monotonic_ns,
 )
@@ -85,39 +85,41 @@ class MultiTarget(CompositeTarget):
         identity = frozenset((id(member.client), member.key) for member in self.members)
         super().__init__(client, name, (name, identity))
 
-    def acquire(self, terms: Terms) -> Job[BaseHold | None]:
-        return Steps(self._acquire(terms))
+    def acquire(self, options: AcquireOptions) -> Job[BaseHold | None]:
+        return Steps(self._acquire(options))
 
-    def _acquire(self, terms: Terms) -> Plan[BaseHold | None]:
+    def _acquire(self, options: AcquireOptions) -> Plan[BaseHold | None]:
         won: dict[int, Attempt] = {}
         patience_ns = PATIENCE_NS
         waiting = False
         while True:
             try:
-                blocked = yield from self._try_missing(terms, won)
+                blocked = yield from self._try_missing(options, won)
                 if blocked is None:
-                    if hold := (yield from self._combine(terms, won, waiting)):
+                    if hold := (yield from self._combine(options, won, waiting)):
                         return hold
                     raise Unavailable(f"lock {self.name!r} lost a member as it was being taken")
                 waiting = True
-                yield from _drop(won, blocked if monotonic_ns() < terms.deadline_ns else 0)
+                yield from _drop(won, blocked if monotonic_ns() < options.deadline_ns else 0)
                 if won:
-                    if (yield from self._await(terms, won, blocked, monotonic_ns() + patience_ns)):
+                    if (
+                        yield from self._await(options, won, blocked, monotonic_ns() + patience_ns)
+                    ):
                         continue
                     yield from _drop(won, 0)
                 since_ns = monotonic_ns()
-                if not (yield from self._await(terms, won, blocked, NEVER_NS)):
-                    return (yield from run(Busy(self, terms)))
+                if not (yield from self._await(options, won, blocked, NEVER_NS)):
+                    return (yield from run(Busy(self, options)))
                 patience_ns = min(PATIENCE_NS + 2 * (monotonic_ns() - since_ns), MAX_PATIENCE_NS)
             except Unavailable as error:
                 for attempt in won.values():
                     attempt.abandon()
                 won.clear()
-                yield from ride_out(error, self.client, terms, waiting)
+                yield from ride_out(error, self.client, options, waiting)
 
-    def _try_missing(self, terms: Terms, won: dict[int, Attempt]) -> Plan[int | None]:
+    def _try_missing(self, options: AcquireOptions, won: dict[int, Attempt]) -> Plan[int | None]:
         """Returns the first member that is busy."""
-        at_once = terms.for_member(0)
+        at_once = options.for_member(0)
         attempts = {
             index: member.acquire(at_once)
             for index, member in enumerate(self.members)
@@ -128,21 +130,21 @@ class MultiTarget(CompositeTarget):
         return min((index for index, job in attempts.items() if not job.result()), default=None)
 
     def _await(
-        self, terms: Terms, won: dict[int, Attempt], index: int, until_ns: int
+        self, options: AcquireOptions, won: dict[int, Attempt], index: int, until_ns: int
     ) -> Plan[bool]:
-        if monotonic_ns() < terms.deadline_ns:
-            attempt = self.members[index].acquire(terms.for_member(until_ns))
+        if monotonic_ns() < options.deadline_ns:
+            attempt = self.members[index].acquire(options.for_member(until_ns))
             if (yield from run(attempt)):
                 won[index] = attempt
         return index in won
 
     def _combine(
-        self, terms: Terms, won: dict[int, Attempt], waited: bool
+        self, options: AcquireOptions, won: dict[int, Attempt], waited: bool
     ) -> Plan[BaseHold | None]:
         holds = [hold for index in sorted(won) if (hold := won[index].value)]
-        if waited and terms.lease_ms:  # The lease counts from when the last member was won.
-            yield from run_all([Extend(hold, terms.lease_ms) for hold in holds])
-        return (yield from run(Combine(self, terms, holds, len(holds), [])))
+        if waited and options.lease_ms:  # The lease counts from when the last member was won.
+            yield from run_all([Extend(hold, options.lease_ms) for hold in holds])
+        return (yield from run(Combine(self, options, holds, len(holds), [])))
 
     def remaining(self) -> Plan[float | None]:
         jobs = jobs_of(map(remaining, self.members))

@@ -8,6 +8,7 @@ from collections.abc import Generator, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from fastlock._core import (
+    AcquireOptions,
     BaseHold,
     ClientCore,
     Extend,
@@ -19,7 +20,6 @@ from fastlock._core import (
     ReleaseMany,
     Steps,
     Target,
-    Terms,
     Verb,
     monotonic_ns,
 )
@@ -69,9 +69,11 @@ def give_back(attempts: Sequence[Attempt]) -> Plan[None]:
         attempt.abandon()  # So that a long wait does not pile them up.
 
 
-def ride_out(error: Unavailable, client: ClientCore, terms: Terms, waiting: bool) -> Plan[None]:
+def ride_out(
+    error: Unavailable, client: ClientCore, options: AcquireOptions, waiting: bool
+) -> Plan[None]:
     """Only a call that is already waiting outlasts an outage."""
-    if not waiting or monotonic_ns() >= terms.deadline_ns:
+    if not waiting or monotonic_ns() >= options.deadline_ns:
         raise error
     error.__traceback__ = None  # Its cycle would keep the plan's holds referenced after the call.
     yield [pause(client, OUTAGE_PAUSE_NS)]

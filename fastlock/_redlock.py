@@ -13,13 +13,13 @@ from typing import Any
 
 from fastlock._client import BaseClient
 from fastlock._core import (
+    AcquireOptions,
     BaseHold,
     Busy,
     Combine,
     Job,
     NamedTarget,
     Steps,
-    Terms,
     at_most,
     monotonic_ns,
 )
@@ -76,16 +76,16 @@ class MajorityTarget(CompositeTarget):
                 )
             seen |= marks
 
-    def acquire(self, terms: Terms) -> Job[BaseHold | None]:
-        return Steps(self._acquire(terms))
+    def acquire(self, options: AcquireOptions) -> Job[BaseHold | None]:
+        return Steps(self._acquire(options))
 
-    def _acquire(self, terms: Terms) -> Plan[BaseHold | None]:
-        self.holds_of(terms.owner)  # Takes in late votes, so that those too are re-entered.
+    def _acquire(self, options: AcquireOptions) -> Plan[BaseHold | None]:
+        self.holds_of(options.owner)  # Takes in late votes, so that those too are re-entered.
         head_start: dict[int, Attempt] = {}
         grace_ns = GRACE_NS
         waiting = False
         while True:
-            at_once = terms.for_member(0, self.key)
+            at_once = options.for_member(0, self.key)
             attempts = [
                 head_start.pop(index) if index in head_start else member.acquire(at_once)
                 for index, member in enumerate(self._members)
@@ -95,10 +95,10 @@ class MajorityTarget(CompositeTarget):
             busy = [index for index, job in enumerate(attempts) if _answered(job) and not job.value]
             late = [attempt for attempt in attempts if not attempt.finished]
             if len(holds) >= self._quorum:
-                if hold := (yield from run(Combine(self, terms, holds, self._quorum, late))):
+                if hold := (yield from run(Combine(self, options, holds, self._quorum, late))):
                     return hold
                 outage = Unavailable(f"the lease of lock {self.name!r} ran out during the vote")
-            goes_on = not outage and monotonic_ns() < terms.deadline_ns
+            goes_on = not outage and monotonic_ns() < options.deadline_ns
             kept: dict[int, Attempt] = {}
             for index, attempt in enumerate(attempts):
                 if goes_on and index < busy[0] and attempt.value:
@@ -107,33 +107,35 @@ class MajorityTarget(CompositeTarget):
                     attempt.abandon()
 
             if outage:
-                yield from ride_out(outage, self.client, terms, waiting)
+                yield from ride_out(outage, self.client, options, waiting)
             elif not goes_on:
-                return (yield from run(Busy(self, terms)))
+                return (yield from run(Busy(self, options)))
             else:
                 waiting = True
                 grace_ns = min(2 * grace_ns, MAX_GRACE_NS)
-                head_start = yield from self._await_turn(terms, busy[0], kept)
+                head_start = yield from self._await_turn(options, busy[0], kept)
 
     def _await_turn(
-        self, terms: Terms, index: int, kept: dict[int, Attempt]
+        self, options: AcquireOptions, index: int, kept: dict[int, Attempt]
     ) -> Plan[dict[int, Attempt]]:
         """Returns the votes with which to begin the next round."""
         if kept:
             # A fixed lease runs down meanwhile. The span is random for the sake of processes
             # that spell the addresses differently, and so disagree on the order.
-            longest_ns = min(LONGEST_SLEEP_NS, terms.lease_ms * MS // 10 or LONGEST_SLEEP_NS)
+            longest_ns = min(LONGEST_SLEEP_NS, options.lease_ms * MS // 10 or LONGEST_SLEEP_NS)
             patience_ns = _random.randrange(longest_ns // 2, longest_ns)
-            if won := (yield from self._await_member(terms, index, patience_ns)):
+            if won := (yield from self._await_member(options, index, patience_ns)):
                 return kept | won
             for attempt in kept.values():
                 attempt.abandon()
-        return (yield from self._await_member(terms, index, LONGEST_SLEEP_NS))
+        return (yield from self._await_member(options, index, LONGEST_SLEEP_NS))
 
-    def _await_member(self, terms: Terms, index: int, span_ns: int) -> Plan[dict[int, Attempt]]:
+    def _await_member(
+        self, options: AcquireOptions, index: int, span_ns: int
+    ) -> Plan[dict[int, Attempt]]:
         """Waiters line up at the same server, which lets them through one at a time."""
-        until_ns = min(terms.deadline_ns, monotonic_ns() + span_ns)
-        attempt = self._members[index].acquire(terms.for_member(until_ns, self.key))
+        until_ns = min(options.deadline_ns, monotonic_ns() + span_ns)
+        attempt = self._members[index].acquire(options.for_member(until_ns, self.key))
         limit = pause(self.client, until_ns - monotonic_ns())  # In case that server goes silent.
         yield [attempt, limit]
         limit.abandon()

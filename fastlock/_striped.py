@@ -9,6 +9,7 @@ from uuid import UUID
 from zlib import crc32
 
 from fastlock._core import (
+    AcquireOptions,
     BaseHold,
     BaseLock,
     ClientCore,
@@ -17,7 +18,6 @@ from fastlock._core import (
     NamedTarget,
     Steps,
     Target,
-    Terms,
     checked_name,
 )
 from fastlock._plans import Plan, run_all
@@ -39,16 +39,16 @@ class AnyStripe(Target):
             for stripe in range(stripes)
         ]
 
-    def acquire(self, terms: Terms) -> Job[BaseHold | None]:
-        return Steps(self._acquire(terms))
+    def acquire(self, options: AcquireOptions) -> Job[BaseHold | None]:
+        return Steps(self._acquire(options))
 
-    def _acquire(self, terms: Terms) -> Plan[BaseHold | None]:
+    def _acquire(self, options: AcquireOptions) -> Plan[BaseHold | None]:
         start = _random.randrange(len(self._stripes))
         stripes = self._stripes[start:] + self._stripes[:start]
         while stripes:
             # One call stops at its first winner. Separate calls cannot, so they go in turn.
             count = STRIPES_PER_CALL if self.client._session().shares_calls else 1
-            attempts = [stripe.acquire(terms) for stripe in stripes[:count]]
+            attempts = [stripe.acquire(options) for stripe in stripes[:count]]
             del stripes[:count]
             yield from run_all(attempts)
             if winners := [attempt for attempt in attempts if attempt.value]:

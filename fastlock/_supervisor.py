@@ -56,7 +56,7 @@ class Supervisor:
             follows_replicas=settings.replicas is None,
             broadcasts=settings.broadcast,
             group_count=1 + len(settings.metric_groups),
-            pooled_blocks=[block.memory for block in self._pooled],
+            pooled_buffers=[block.memory for block in self._pooled],
             tell=tell,
         )
         self._encrypted = settings.address.seeds[0].encrypted
@@ -75,7 +75,7 @@ class Supervisor:
     def _take_turn(self) -> None:
         if monotonic_ns() >= self._sweep_ns:
             self._sweep_ns = monotonic_ns() + self._sweep_interval_ns
-            self.session.ring_long_waiters()
+            self.session.wake_long_waiters()
             self.session.drop_ended_owners()
         make_calls_left()
         due_ns = self._sweep_ns
@@ -104,7 +104,7 @@ class Supervisor:
                 spawn_or_run(connector.connect, *details[:3])
             case EventKind.REFRESH_ROUTES:
                 spawn_or_run(connector.routes_wanted)
-            case EventKind.REPLICAS_SURVEYED:
+            case EventKind.REPLICATION_INFO_READ:
                 connector.replicas_surveyed(details[0], details[3])
             case EventKind.REPLICAS_FELL_SHORT:
                 connector.replicas_fell_short(details[0], details[2])

@@ -15,7 +15,7 @@ from fastlock._core import (
     Steps,
     await_acquisition,
     current_owner,
-    make_terms,
+    make_options,
     run_awaited,
 )
 from fastlock._core import AsyncHold as Hold
@@ -62,8 +62,8 @@ class StripedLock(BaseStripedLock[Lock]):
         cancel_on_lost: bool = True,
     ) -> Acquisition[Hold | None]:
         """Take a free stripe, or return None if all are busy. `hold.stripe` says which."""
-        terms = make_terms(True, 0, lease, max_hold, on_lost, None, cancel_on_lost)
-        return await_acquisition(self._any, terms)
+        options = make_options(True, 0, lease, max_hold, on_lost, None, cancel_on_lost)
+        return await_acquisition(self._any, options)
 
 
 class Client(BaseClient[Lock, StripedLock]):
@@ -76,7 +76,7 @@ class Client(BaseClient[Lock, StripedLock]):
         self, names: Iterable[str], *, lease: Duration | None = None
     ) -> Operation[list[Hold | None]]:
         """Try independent locks in a few round trips. An error gives all of them back."""
-        return run_awaited(AcquireMany(self, names, make_terms(True, 0, lease)))
+        return run_awaited(AcquireMany(self, names, make_options(True, 0, lease)))
 
     def unlock_many(self, holds: Iterable[Hold | None]) -> Operation[None]:
         """Release all of them, and then raise the first error, if there was one."""

@@ -13,7 +13,7 @@ from fastlock._cli.common import (
     complain,
     seconds_in,
 )
-from fastlock._core import Hold, NamedTarget, make_terms, run_blocking
+from fastlock._core import Hold, NamedTarget, make_options, run_blocking
 from fastlock._errors import Interrupted, LockLost, Unavailable
 
 
@@ -50,7 +50,7 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace) -> int:
     signals = Signals()
-    terms = make_terms(
+    acquire_options = make_options(
         False,
         0 if options.nonblock else options.wait,
         interrupt=signals.interrupt,
@@ -63,7 +63,8 @@ def main(options: argparse.Namespace) -> int:
         allow_eviction=options.allow_eviction,
     ) as client:
         try:
-            hold = cast(Hold | None, run_blocking(NamedTarget(client, options.name).acquire(terms)))
+            job = NamedTarget(client, options.name).acquire(acquire_options)
+            hold = cast(Hold | None, run_blocking(job))
         except Interrupted:
             return 128 + signals.first
         if hold is None:

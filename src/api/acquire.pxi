@@ -10,7 +10,7 @@ from fastlock._errors import FastlockError, Interrupted, LockTimeout
 @cython.internal
 cdef class Acquire(Call):
     cdef NamedTarget target
-    cdef Terms terms
+    cdef AcquireOptions options
     cdef BaseHold outer  # The hold being re-entered.
     cdef Grant* won  # With a reference, between take_answer and the making of its Hold.
     cdef int64_t renew_until_ns
@@ -18,9 +18,9 @@ cdef class Acquire(Call):
     cdef bint interrupted
     cdef bint reviewed
 
-    cdef bint advance(self, Sleeper sleeper) except -1:
+    cdef bint advance(self, Waiter waiter) except -1:
         if self.request == NULL:
-            return self.start(sleeper)
+            return self.start(waiter)
         if not self.collect():
             if self.interrupted:
                 self.abandon()
@@ -34,17 +34,17 @@ cdef class Acquire(Call):
             return True
         if self.outcome == BUSY or (self.outcome == GONE and self.target.kind == STRIPE):
             return self.end_busy()
-        if self.outcome == DONE and clock_ns() >= max(self.give_up_ns, self.terms.deadline_ns):
+        if self.outcome == DONE and clock_ns() >= max(self.give_up_ns, self.options.deadline_ns):
             self.outcome = UNAVAILABLE
             self.problem = b"the lease ran out before the caller could run"
         if self.outcome == DONE or self.outcome == GONE:  # What we won or re-entered is lost.
-            return self.start(sleeper)
+            return self.start(waiter)
         raise self.failure(self.target.name)
 
     cdef review(self):
         self.reviewed = True
         try:
-            review_long_wait(self.target, self.terms)
+            review_long_wait(self.target, self.options)
         except BaseException:
             self.abandon()
             raise
@@ -53,26 +53,26 @@ cdef class Acquire(Call):
         return Interrupted(f"the wait for lock {self.target.name!r} was interrupted")
 
     cdef bint end_busy(self) except -1:
-        if self.terms.insists:
+        if self.options.raises_when_busy:
             raise busy_error(self.target)
         return True
 
-    cdef bint start(self, Sleeper sleeper) except -1:
+    cdef bint start(self, Waiter waiter) except -1:
         cdef NamedTarget target = self.target
-        cdef Terms terms = self.terms
+        cdef AcquireOptions options = self.options
         cdef Request* request
         cdef Grant* grant
         cdef bint refused
         cdef uint64_t writer_number = 0
-        if terms.interrupt is not None and terms.interrupt.flag:
+        if options.interrupt is not None and options.interrupt.flag:
             raise self.interruption()
         self.session = target.client._session()
         cdef Engine* engine = self.session.engine
 
         self.outer = self.own_valid_hold(target.key) if target.kind != STRIPE else None
         # A RedLock's wait is many short ones, of which the engine sees none as long.
-        if self.outer is None and terms.majority_key is not None:
-            if terms.called_ns - terms.call.called_ns >= long_wait_ns(engine):
+        if self.outer is None and options.majority_key is not None:
+            if options.called_ns - options.call.called_ns >= long_wait_ns(engine):
                 self.review()
         if self.outer is not None:
             self.check_same_kind()
@@ -80,7 +80,7 @@ cdef class Acquire(Call):
             writer = self.own_valid_hold((target.name, "write"))
             if writer is not None:
                 engine_lock(engine)
-                (<BaseHold>writer).grant.also_read = True
+                (<BaseHold>writer).grant.has_own_reader = True
                 writer_number = (<BaseHold>writer).grant.number
                 engine_unlock(engine)
         elif is_write(target.kind):
@@ -89,49 +89,51 @@ cdef class Acquire(Call):
                     f"the write lock of {target.name!r} would wait for ever for the caller's own "
                     "read lock: release that first, or take the write lock first"
                 )
-        elif queues_locally(target.kind) and terms.deadline_ns <= terms.called_ns:
+        elif queues_locally(target.kind) and options.deadline_ns <= options.called_ns:
             engine_lock(engine)
-            refused = refuse_locally(engine, target.encoded, target.group, terms.called_ns)
+            refused = refuse_locally(engine, target.encoded, target.group, options.called_ns)
             engine_unlock(engine)
             if refused:
                 return self.end_busy()
 
-        if self.outer is None and not writer_number and terms.deadline_ns > terms.called_ns:
-            if terms.of_call().is_endless():
-                refuse_wait_on_own_hold(target, self.session, terms)
+        if self.outer is None and not writer_number and options.deadline_ns > options.called_ns:
+            if options.of_call().is_endless():
+                refuse_wait_on_own_hold(target, self.session, options)
 
         if self.outer is not None:
-            request = self.stage(sleeper, RECOUNT, self.outer.grant, clock_ns())
+            request = self.stage(waiter, RECOUNT, self.outer.grant, clock_ns())
             request.reenters = True
         else:
             grant = grant_new(name_copy(target.encoded), target.kind, target.group)
             grant.number = self.session.next_number()
-            request = self.stage(sleeper, ACQUIRE, grant, clock_ns())
-            request.deadline_ns = terms.deadline_ns
-            # The stripes of one try share their terms, whose address ties them together.
-            request.detail = <size_t><void*>terms if target.kind == STRIPE else target.token_ttl_ms
+            request = self.stage(waiter, ACQUIRE, grant, clock_ns())
+            request.deadline_ns = options.deadline_ns
+            # The stripes of one try share their options, whose address ties them together.
+            request.detail = target.token_ttl_ms
+            if target.kind == STRIPE:
+                request.detail = <size_t><void*>options
             request.other_number = writer_number
-        request.lease_ms = max(terms.lease_ms or engine.lease_ms, terms.min_hold_ns // MS)
+        request.lease_ms = max(options.lease_ms or engine.lease_ms, options.min_hold_ns // MS)
         self.give_up_ns = self.give_up_ns or request.give_up_ns
-        if terms.interrupt is not None:
-            terms.interrupt.waiting.add(self)
-            self.interrupted = terms.interrupt.flag  # In case it was set since the check above.
+        if options.interrupt is not None:
+            options.interrupt.waiting.add(self)
+            self.interrupted = options.interrupt.flag  # In case it was set since the check above.
             if self.interrupted:
-                sleeper.ring()
+                waiter.wake()
         return False
 
     cdef BaseHold own_valid_hold(self, object key):
         if not self.target.reentrant:
             return None
-        cdef BaseHold hold = self.session.ledger.top(self.terms.owner, key)
+        cdef BaseHold hold = self.session.registry.top(self.options.owner, key)
         while hold is not None and not hold.reentrant:
             hold = hold.below
-        if hold is None or hold.left_ns() == 0:
+        if hold is None or hold.remaining_ns() == 0:
             return None
         if hold.renew_until_ns:
             return hold
         cdef Grant* grant = hold.grant
-        hold = None  # Only the ledger's reference and users' may be counted.
+        hold = None  # Only the registry's reference and users' may be counted.
         return level_in_use(grant)
 
     cdef check_same_kind(self):
@@ -142,10 +144,10 @@ cdef class Acquire(Call):
             )
 
     cdef inline int64_t renewal_end_ns(self, Engine* engine) noexcept:
-        cdef int64_t max_hold_ns = self.terms.max_hold_ns
+        cdef int64_t max_hold_ns = self.options.max_hold_ns
         if max_hold_ns == NOT_GIVEN:
             max_hold_ns = self.target.client.max_hold_ns
-        return 0 if self.terms.lease_ms else after(engine.now_ns, max_hold_ns)
+        return 0 if self.options.lease_ms else after(engine.now_ns, max_hold_ns)
 
     cdef void take_answer(self, Engine* engine) noexcept:
         cdef Grant* grant = self.request.grant
@@ -155,14 +157,14 @@ cdef class Acquire(Call):
         if is_valid(engine, grant):
             self.won = grant
             self.renew_until_ns = self.renewal_end_ns(engine)
-            adopt(engine, grant, self.renew_until_ns)
+            claim_grant(engine, grant, self.renew_until_ns)
         else:
             give_back(engine, grant, 0)
 
     cdef keep_running(self):
         """Have whatever it wins renewed, though nobody may look at the result for a while."""
         if self.request != NULL:
-            self.sleeper.flush()
+            self.waiter.flush()
             engine_lock(self.session.engine)
             if self.request.verb == ACQUIRE:
                 self.request.grant.renew_until_ns = self.renewal_end_ns(self.session.engine)
@@ -170,7 +172,7 @@ cdef class Acquire(Call):
             self.stop_watching()
 
     cdef BaseHold new_hold(self):
-        cdef BaseHold hold = make_hold(self.target, self.session, self.terms)
+        cdef BaseHold hold = make_hold(self.target, self.session, self.options)
         hold.grant, self.won = self.won, NULL
         hold.renew_until_ns = self.renew_until_ns
         hold.reentrant = self.target.reentrant
@@ -178,14 +180,14 @@ cdef class Acquire(Call):
             hold.get_extras().token = self.answer if self.outer is None else self.outer.extras.token
         if self.target.stripe is not None:
             hold.get_extras().stripe = self.target.stripe
-        self.session.ledger.add(hold)
+        self.session.registry.add(hold)
         link_level(hold, self.outer is not None)
         self.outer = None
         return hold
 
     cdef inline stop_watching(self):
-        if self.terms.interrupt is not None:
-            self.terms.interrupt.waiting.discard(self)
+        if self.options.interrupt is not None:
+            self.options.interrupt.waiting.discard(self)
 
     cpdef abandon(self):
         Call.abandon(self)
@@ -203,13 +205,13 @@ cdef object busy_error(Target target):
 cdef class Busy(Job):
     """How a composite lock ends without a hold."""
     cdef Target target
-    cdef Terms terms
+    cdef AcquireOptions options
 
-    def __cinit__(self, Target target not None, Terms terms not None):
+    def __cinit__(self, Target target not None, AcquireOptions options not None):
         self.target = target
-        self.terms = terms
+        self.options = options
 
-    cdef bint advance(self, Sleeper sleeper) except -1:
-        if self.terms.insists:
+    cdef bint advance(self, Waiter waiter) except -1:
+        if self.options.raises_when_busy:
             raise busy_error(self.target)
         return True

@@ -14,39 +14,39 @@ cdef extern from "platform.h":
         PYGEN_RETURN, PYGEN_ERROR, PYGEN_NEXT
     void resume_by(object cls, PySendResult (*send)(object, object, PyObject**) except PYGEN_ERROR)
 
-cdef object posts = WeakValueDictionary()  # By id(loop). The loop's reader keeps each alive.
-cdef object latest_post_ref = None
+cdef object notifiers = WeakValueDictionary()  # By id(loop). The loop's reader keeps each alive.
+cdef object latest_notifier_ref = None
 
 
-cdef inline Post resuming_post():
-    """The post that resumed the running task, if one did. Asking asyncio costs a system call."""
-    if resumed_sleeper != NULL and (<TaskSleeper>resumed_sleeper).resumed_in == running_context():
-        return (<TaskSleeper>resumed_sleeper).post
+cdef inline LoopNotifier resuming_notifier():
+    """The one that resumed the running task, if any. Asking asyncio costs a system call."""
+    if resumed_waiter != NULL and (<TaskWaiter>resumed_waiter).resumed_in == running_context():
+        return (<TaskWaiter>resumed_waiter).notifier
     return None
 
 
-cdef Post post_of_running_loop():
-    global latest_post_ref
-    cdef Post post = resuming_post()
-    if post is not None:
-        return post
+cdef LoopNotifier notifier_of_running_loop():
+    global latest_notifier_ref
+    cdef LoopNotifier notifier = resuming_notifier()
+    if notifier is not None:
+        return notifier
     loop = get_running_loop()
-    post = None if latest_post_ref is None else latest_post_ref()
-    if post is not None and post.serves(loop):
-        return post
-    post = posts.get(id(loop))
-    if post is None or not post.serves(loop):
-        post = posts[id(loop)] = Post(loop)
+    notifier = None if latest_notifier_ref is None else latest_notifier_ref()
+    if notifier is not None and notifier.serves(loop):
+        return notifier
+    notifier = notifiers.get(id(loop))
+    if notifier is None or not notifier.serves(loop):
+        notifier = notifiers[id(loop)] = LoopNotifier(loop)
         # In an empty context, or the reader would keep this caller's variables for good.
-        Context().run(loop.add_reader, post.mailbox.fds[0], post.deliver_reentrantly)
-    latest_post_ref = ref(post)
-    return post
+        Context().run(loop.add_reader, notifier.queue.fds[0], notifier.deliver_reentrantly)
+    latest_notifier_ref = ref(notifier)
+    return notifier
 
 
 @cython.final
 @cython.internal
-cdef class TaskSleeper(LoopSleeper):
-    """As much of a Future as a Task needs. The post resumes the task directly, which saves a
+cdef class TaskWaiter(LoopWaiter):
+    """As much of a Future as a Task needs. The notifier resumes the task directly, which saves a
     callback object and a turn of the loop per call."""
     cdef public bint _asyncio_future_blocking
     cdef object wake_task
@@ -56,7 +56,7 @@ cdef class TaskSleeper(LoopSleeper):
 
     @cython.binding(False)
     def get_loop(self):
-        return self.post.loop
+        return self.notifier.loop
 
     @cython.binding(False)
     def add_done_callback(self, callback, *, context):
@@ -78,22 +78,22 @@ cdef class TaskSleeper(LoopSleeper):
     def cancel(self, msg=None):
         if self.wake_task is None:
             return False
-        self.get_up()
+        self.unsuspend()
         self.cancellation = CancelledError() if msg is None else CancelledError(msg)
-        self.post.loop.call_soon(self.wake_task, self, context=self.context)
+        self.notifier.loop.call_soon(self.wake_task, self, context=self.context)
         self.wake_task = self.context = None
         return True
 
     cdef resume(self):
-        global resumed_sleeper
+        global resumed_waiter
         wake_task, context = self.wake_task, self.context
         self.wake_task = self.context = None
         if wake_task is not None:
-            resumed_sleeper, self.resumed_in = <void*>self, <PyObject*>context
+            resumed_waiter, self.resumed_in = <void*>self, <PyObject*>context
             try:
                 context.run(wake_task, self)
             finally:
-                resumed_sleeper = NULL
+                resumed_waiter = NULL
 
 
 cdef enum Progress:
@@ -103,7 +103,7 @@ cdef enum Progress:
 cdef class Operation:
     """A coroutine that runs a job. Nothing happens until it is awaited."""
     cdef Job job
-    cdef TaskSleeper sleeper
+    cdef TaskWaiter waiter
     cdef Progress progress
 
     def __del__(self):
@@ -133,22 +133,22 @@ cdef class Operation:
     cdef object step(self):
         """What to yield; or the result, once `progress` is OVER."""
         cdef bint first = self.progress == UNSTARTED
-        cdef TaskSleeper sleeper
+        cdef TaskWaiter waiter
         if self.progress == OVER:
             raise RuntimeError("a fastlock call cannot be awaited twice")
         if first:
-            self.sleeper = TaskSleeper.__new__(TaskSleeper)
+            self.waiter = TaskWaiter.__new__(TaskWaiter)
             self.progress = SUSPENDED
-        elif self.sleeper.wake_task is not None:
+        elif self.waiter.wake_task is not None:
             raise RuntimeError("this fastlock call is already being awaited")
-        sleeper = self.sleeper
+        waiter = self.waiter
         try:
-            while self.progress != READY and not self.job.advance(sleeper):
-                if sleeper.lie_down(post_of_running_loop()):
-                    sleeper._asyncio_future_blocking = True
-                    return sleeper
-            sleeper.flush()
-            if first and sleeper.post is None and type(self.job) is not Release:
+            while self.progress != READY and not self.job.advance(waiter):
+                if waiter.suspend(notifier_of_running_loop()):
+                    waiter._asyncio_future_blocking = True
+                    return waiter
+            waiter.flush()
+            if first and waiter.notifier is None and type(self.job) is not Release:
                 self.progress = READY
                 return None  # A loop of local refusals must let the holder run.
             value = self.outcome(self.job.value)
@@ -156,7 +156,7 @@ cdef class Operation:
             self.give_up()
             raise
         self.progress = OVER
-        self.job = self.sleeper = None
+        self.job = self.waiter = None
         return value
 
     def send(self, _):
@@ -175,10 +175,10 @@ cdef class Operation:
         if self.progress != OVER:
             self.progress = OVER
             self.job.abandon()
-            if self.sleeper is not None:
-                self.sleeper.get_up()
-                self.sleeper.flush()
-        self.job = self.sleeper = None
+            if self.waiter is not None:
+                self.waiter.unsuspend()
+                self.waiter.flush()
+        self.job = self.waiter = None
 
     cdef refuse(self, str advice):
         self.close()

@@ -29,69 +29,69 @@ def _note_main_thread():
     main_thread = PyThread_get_thread_ident()
 
 
-cdef sleep_on_thread(Sleeper sleeper):
-    cdef Hook staged
-    cdef Bell* bell = &sleeper.bell
-    cdef bint was_called, was_last = False
-    cdef bint others_called = thread_mailbox.signalled  # Only a hint, so read without its mutex.
+cdef sleep_on_thread(Waiter waiter):
+    cdef ListNode staged
+    cdef Wakeup* wakeup = &waiter.wakeup
+    cdef bint was_woken, was_last = False
+    cdef bint others_runnable = thread_queue.is_draining  # Only a hint, so read without its mutex.
     cdef bint on_main = <unsigned long>PyThread_get_thread_ident() == main_thread
     cdef int64_t woken_ns = 0
-    if others_called:
-        sleeper.gather()
-    list_move(&sleeper.staged, &staged)
+    if others_runnable:
+        waiter.coalesce()
+    list_move(&waiter.staged, &staged)
     with nogil:
-        open_gate()
-        if others_called:
+        end_stagger()
+        if others_runnable:
             wake_threads(2)  # Waking takes longer than a call, so the one after next sets out now.
         submit_staged(&staged, True)
-        was_called = bell_sleep(bell, SIGNAL_CHECK_NS if on_main else NEVER)
-        if bell.errand != NULL:
+        was_woken = wakeup_wait(wakeup, SIGNAL_CHECK_NS if on_main else NEVER)
+        if wakeup.delegated_read != NULL:
             # Counts as arrived already, so that no other thread waits for this round trip.
-            was_last, was_called = not wake_threads(1, was_called), False
-            run_errand(<Link*>bell.errand)
-            bell.errand = NULL
-            pass_gate()
-        elif was_called:
-            woken_ns = pass_gate()
-    if was_called:
+            was_last, was_woken = not wake_threads(1, was_woken), False
+            run_delegated_read(<Connection*>wakeup.delegated_read)
+            wakeup.delegated_read = NULL
+            stagger()
+        elif was_woken:
+            woken_ns = stagger()
+    if was_woken:
         was_last = not wake_threads(INT_MAX if clock_ns() - woken_ns > SLOW_GIL_NS else 1, 1)
     if was_last:
-        send_gathered()
+        send_coalesced()
     PyErr_CheckSignals()
 
 
 @cython.final
 @cython.internal
-cdef class GreenletSleeper(LoopSleeper):
-    cdef object waiter
+cdef class GreenletWaiter(LoopWaiter):
+    cdef object hub_waiter
 
     cdef sleep(self):
         gevent = loaded_modules["gevent"]
         hub = gevent.get_hub()
-        cdef tuple known = thread_storage().get(GreenletSleeper)
-        if known is None or not (<Post>known[0]).serves(hub):
-            known = thread_storage()[GreenletSleeper] = watch_from_hub(hub)
-        post, watcher = known
-        self.waiter = gevent.hub.Waiter()
+        cdef tuple known = thread_storage().get(GreenletWaiter)
+        if known is None or not (<LoopNotifier>known[0]).serves(hub):
+            known = thread_storage()[GreenletWaiter] = watch_from_hub(hub)
+        notifier, watcher = known
+        self.hub_waiter = gevent.hub.Waiter()
         try:
-            if self.lie_down(post):
+            if self.suspend(notifier):
                 watcher.ref = True
-                self.waiter.get()
+                self.hub_waiter.get()
         finally:
-            self.get_up()
+            self.unsuspend()
             # With nobody asleep the watcher must not keep the hub running.
-            watcher.ref = len((<Post>post).sleepers) > 0
+            watcher.ref = len((<LoopNotifier>notifier).waiters) > 0
 
     cdef resume(self):
-        self.waiter.switch(None)
+        self.hub_waiter.switch(None)
 
 
 cdef tuple watch_from_hub(hub):
-    cdef Post post = Post(hub)
-    watcher = hub.loop.io(post.mailbox.fds[0], 1)
-    watcher.start(post.deliver)
-    post.stop_watching = watcher.stop
-    return post, watcher
+    cdef LoopNotifier notifier = LoopNotifier(hub)
+    watcher = hub.loop.io(notifier.queue.fds[0], 1)
+    watcher.start(notifier.deliver)
+    notifier.stop_watching = watcher.stop
+    return notifier, watcher
 
 
 cdef inline bint is_under_gevent() except -1:
@@ -111,21 +111,21 @@ cpdef refuse_eventlet():
 cpdef object run_blocking(Job job):
     global prompt_calls
     cdef bint green = is_under_gevent()
-    cdef Sleeper sleeper = GreenletSleeper() if green else Sleeper.__new__(Sleeper)
+    cdef Waiter waiter = GreenletWaiter() if green else Waiter.__new__(Waiter)
     cdef bint slept = False
     try:
-        while not job.advance(sleeper):
+        while not job.advance(waiter):
             slept = True
             if type(job) not in (Release, ReleaseMany, Close):
                 refuse_eventlet()  # It may have patched since the client started.
-            if thread_duty == RUNNING_ENGINE:
+            if thread_role == RUNNING_ENGINE:
                 if type(job) is Release:
                     break  # It goes on by itself.
                 raise FastlockError("a finalizer cannot wait for a lock on fastlock's own thread")
             if green:
-                (<GreenletSleeper>sleeper).sleep()
+                (<GreenletWaiter>waiter).sleep()
             else:
-                sleep_on_thread(sleeper)
+                sleep_on_thread(waiter)
         if not slept:
             # A loop of local refusals must not keep the holder from running.
             prompt_calls += 1
@@ -138,7 +138,7 @@ cpdef object run_blocking(Job job):
         job.abandon()
         raise
     finally:
-        sleeper.flush()
+        waiter.flush()
     return job.value
 
 

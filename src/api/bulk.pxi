@@ -45,23 +45,23 @@ cdef class Bulk(Job):
     cdef take(self, Job job):
         raise NotImplementedError
 
-    cdef bint advance(self, Sleeper sleeper) except -1:
+    cdef bint advance(self, Waiter waiter) except -1:
         cdef Job job
         cdef int staged = 0
         if self.running is None:
             self.running = deque()
-        while self.running and (<Job>self.running[0]).poll(sleeper):
+        while self.running and (<Job>self.running[0]).poll(waiter):
             self.take(self.running.popleft())
         while self.begun < len(self.items) and len(self.running) < BULK_WINDOW:
             job = self.job_for(self.items[self.begun])
             self.begun += 1
             self.running.append(job)
-            job.poll(sleeper)
+            job.poll(waiter)
             staged += 1
             if staged % BULK_FLUSH == 0:
-                sleeper.flush()
+                waiter.flush()
         if self.running and (<Job>self.running[0]).finished:
-            sleeper.ring()
+            waiter.wake()
         return not self.running
 
     cpdef abandon(self):
@@ -72,13 +72,13 @@ cdef class Bulk(Job):
 @cython.final
 cdef class AcquireMany(Bulk):
     cdef ClientCore client
-    cdef Terms terms
+    cdef AcquireOptions options
 
-    def __cinit__(self, ClientCore client not None, names, Terms terms not None):
+    def __cinit__(self, ClientCore client not None, names, AcquireOptions options not None):
         if isinstance(names, (str, bytes)):
             raise TypeError("try_lock_many takes a list of names; for one name, use get_lock")
         self.client = client
-        self.terms = terms
+        self.options = options
         if client.prefix is None:
             raise uninitialised_error(client)
         checked_names = _checked_names(names, len(client.prefix))
@@ -88,7 +88,7 @@ cdef class AcquireMany(Bulk):
     cdef Job job_for(self, object name):
         cdef NamedTarget target = NamedTarget.__new__(NamedTarget)
         target.prepare(self.client, name, PLAIN, True)
-        return target.acquire(self.terms)
+        return target.acquire(self.options)
 
     cdef take(self, Job job):
         cdef Acquire acquire = <Acquire>job
@@ -96,7 +96,7 @@ cdef class AcquireMany(Bulk):
             raise job.error
         if job.value is None and acquire.own_valid_hold(acquire.target.key) is not None:
             # The name came twice, and was refused by our own first try.
-            self.running.appendleft(acquire.target.acquire(self.terms))
+            self.running.appendleft(acquire.target.acquire(self.options))
         else:
             (<list>self.value).append(job.value)
 
@@ -123,8 +123,8 @@ cdef class ReleaseMany(Bulk):
         if self.first_error is None:
             self.first_error = job.error
 
-    cdef bint advance(self, Sleeper sleeper) except -1:
-        if not Bulk.advance(self, sleeper):
+    cdef bint advance(self, Waiter waiter) except -1:
+        if not Bulk.advance(self, waiter):
             return False
         if self.first_error is not None:
             raise self.first_error

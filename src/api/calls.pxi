@@ -12,7 +12,7 @@ from fastlock._errors import ClientClosed, failure_of
 @cython.internal
 cdef class Call(Job):
     cdef Session session
-    cdef Sleeper sleeper  # Keeps the request's bell alive.
+    cdef Waiter waiter  # Keeps the request's wake-up alive.
     cdef Request* request  # NULL when none is outstanding.
     cdef Outcome outcome
     cdef int64_t answer
@@ -21,10 +21,10 @@ cdef class Call(Job):
     def __dealloc__(self):
         self.withdraw()
 
-    cdef Request* stage(self, Sleeper sleeper, Verb verb, Grant* grant, int64_t now_ns) noexcept:
-        self.sleeper = sleeper
+    cdef Request* stage(self, Waiter waiter, Verb verb, Grant* grant, int64_t now_ns) noexcept:
+        self.waiter = waiter
         self.request = request_new(self.session.engine, verb, grant, now_ns)
-        sleeper.stage(self.session, self.request)
+        waiter.stage(self.session, self.request)
         return self.request
 
     cdef void take_answer(self, Engine* engine) noexcept:
@@ -42,7 +42,7 @@ cdef class Call(Job):
             self.answer = self.request.value
             problem, self.request.problem = self.request.problem, NULL
             self.take_answer(engine)
-            detach(engine, self.request)
+            drop_caller(engine, self.request)
             self.request = NULL
         engine_unlock(engine)
         if problem != NULL:
@@ -55,11 +55,11 @@ cdef class Call(Job):
         if request == NULL or self.session.is_inherited():
             return
         self.request = NULL
-        self.sleeper.flush()
+        self.waiter.flush()
         engine_lock(self.session.engine)
         if request.outcome == DONE and is_acquisition(request):
             give_back(self.session.engine, request.grant, 0)
-        detach(self.session.engine, request)
+        drop_caller(self.session.engine, request)
         engine_unlock(self.session.engine)
 
     cpdef abandon(self):
@@ -84,12 +84,12 @@ cdef class Query(Call):
         self.verb = verb
         self.detail = detail
 
-    cdef bint advance(self, Sleeper sleeper) except -1:
+    cdef bint advance(self, Waiter waiter) except -1:
         cdef Grant* grant
         if self.request == NULL:
             self.session = self.target.client._session()
             grant = grant_new(name_copy(self.target.encoded), self.target.kind, self.target.group)
-            self.stage(sleeper, self.verb, grant, clock_ns()).detail = self.detail
+            self.stage(waiter, self.verb, grant, clock_ns()).detail = self.detail
             return False
         if not self.collect():
             return False
@@ -108,9 +108,9 @@ cdef class Pause(Call):
         self.session = client._session()
         self.until_ns = until_ns
 
-    cdef bint advance(self, Sleeper sleeper) except -1:
+    cdef bint advance(self, Waiter waiter) except -1:
         if self.request == NULL:
-            self.stage(sleeper, PAUSE, NULL, 0).deadline_ns = self.until_ns
+            self.stage(waiter, PAUSE, NULL, 0).deadline_ns = self.until_ns
             return False
         return self.collect()
 
@@ -122,14 +122,14 @@ cdef class Close(Call):
     def __cinit__(self, ClientCore client not None):
         self.client = client
 
-    cdef bint advance(self, Sleeper sleeper) except -1:
+    cdef bint advance(self, Waiter waiter) except -1:
         if sys.is_finalizing():  # The supervisor, which would answer, can no longer run.
             return True
         if self.request == NULL:
             self.session = self.client._session()
             self.session.begin_closing()
-            if thread_duty != CALLING:
+            if thread_role != CALLING:
                 return True
-            self.stage(sleeper, AWAIT_CLOSE, NULL, 0)
+            self.stage(waiter, AWAIT_CLOSE, NULL, 0)
             return False
         return self.collect()

@@ -20,7 +20,7 @@ cdef class Extras:
     cdef object stripe
     cdef int64_t token
     cdef int64_t min_hold_ns
-    cdef Group group  # In place of a grant.
+    cdef Members members  # In place of a grant.
     cdef object whole_ref  # The composite hold of which this is a member.
     cdef Target taken_through  # For a fixed lease that a lock object took.
     cdef object frame  # Has the open `with` statement.
@@ -30,25 +30,25 @@ cdef class Extras:
     cdef bint spares_body, cancelled_task
 
 
-cdef BaseHold make_hold(Target target, Session session, Terms terms):
-    """The caller completes it, and only then lets others find it through the ledger."""
+cdef BaseHold make_hold(Target target, Session session, AcquireOptions options):
+    """The caller completes it, and only then lets others find it through the registry."""
     cdef BaseHold hold
-    if terms.awaited:
+    if options.awaited:
         hold = AsyncHold.__new__(AsyncHold)
     else:
         hold = Hold.__new__(Hold)
     hold.client = target.client
     hold.session = session
-    hold.owner = terms.owner
+    hold.owner = options.owner
     hold.key = target.key
-    hold.renew_until_ns = 0 if terms.lease_ms else NEVER
-    if terms.awaited and not terms.cancel_on_lost:
+    hold.renew_until_ns = 0 if options.lease_ms else NEVER
+    if options.awaited and not options.cancel_on_lost:
         hold.get_extras().spares_body = True
-    if terms.on_lost is not None or terms.min_hold_ns:
-        hold.get_extras().on_lost = terms.on_lost
-        hold.extras.loop = terms.loop
-        hold.extras.min_hold_ns = terms.min_hold_ns
-    if terms.lease_ms and target.has_lock_object:
+    if options.on_lost is not None or options.min_hold_ns:
+        hold.get_extras().on_lost = options.on_lost
+        hold.extras.loop = options.loop
+        hold.extras.min_hold_ns = options.min_hold_ns
+    if options.lease_ms and target.has_lock_object:
         hold.get_extras().taken_through = target
     return hold
 
@@ -119,17 +119,17 @@ cdef class BaseHold:
         self.closed = True
         if self.linked:
             unlink_level(self)
-        self.session.ledger.remove(self)
+        self.session.registry.remove(self)
 
     cdef discard(self):
         """Release without waiting to hear how it went."""
         release_of(self).abandon()
 
-    cdef int64_t left_ns(self) except -1:
+    cdef int64_t remaining_ns(self) except -1:
         if self.closed or self.lost or self.session.is_inherited():
             return 0
         if self.grant == NULL:
-            return self.members_left_ns()
+            return self.members_remaining_ns()
         cdef Engine* engine = self.session.engine
         cdef int64_t span_ns = 0
         engine_lock(engine)
@@ -138,21 +138,21 @@ cdef class BaseHold:
         engine_unlock(engine)
         return span_ns
 
-    cdef int64_t members_left_ns(self) except -1:
-        cdef int64_t span_ns = self.extras.group.left_ns()
+    cdef int64_t members_remaining_ns(self) except -1:
+        cdef int64_t span_ns = self.extras.members.remaining_ns()
         if span_ns == 0 and not self.closed:
             self.tell_lost()  # At once, since a latecomer could otherwise restore the quorum.
         return span_ns
 
     cdef review_members(self):
-        self.left_ns()
+        self.remaining_ns()
 
     cdef tell_lost(self):
         if self.lost:
             return
         self.lost = True
         if self.renew_until_ns == 0:
-            self.session.ledger.weaken(self)
+            self.session.registry.keep_weakly(self)
         cdef Extras extras = self.extras
         if extras is None:
             return
@@ -181,7 +181,7 @@ cdef class BaseHold:
         return LockLost(f"lock {self.name!r} was lost: {reason}")
 
     cdef enter(self):
-        if self.left_ns() == 0:
+        if self.remaining_ns() == 0:
             error = self.not_held_error()
             self.discard()  # The block's exit will not run.
             raise error
@@ -201,12 +201,12 @@ cdef class BaseHold:
     @property
     def held(self):
         """Whether the lock is still ours. Once false, it stays false. Does no I/O."""
-        return self.left_ns() > 0
+        return self.remaining_ns() > 0
 
     @property
     def remaining(self):
         """The seconds for which it is safe even if nothing is renewed again. Does no I/O."""
-        return self.left_ns() / 1e9
+        return self.remaining_ns() / 1e9
 
     @property
     def token(self):
@@ -223,11 +223,11 @@ cdef class BaseHold:
     @property
     def members(self):
         """The holds that a multi-lock or RedLock is made of."""
-        return () if self.grant != NULL else tuple(self.extras.group.members)
+        return () if self.grant != NULL else tuple(self.extras.members.holds)
 
     cpdef check(self):
         """Raise LockLost unless the lock is still ours. Does no I/O."""
-        if self.left_ns() == 0:
+        if self.remaining_ns() == 0:
             raise self.not_held_error()
 
     def __repr__(self):

@@ -1,5 +1,5 @@
 # A job is one algorithm with the waiting taken out. A driver calls `advance` until it returns
-# True, and sleeps on the bell in between: see blocking.pxi and awaiting.pxi.
+# True, and sleeps on the wake-up in between: see blocking.pxi and awaiting.pxi.
 
 cimport cython
 
@@ -11,18 +11,18 @@ cdef class Job:
     cdef readonly object value
     cdef readonly object error  # Set only by `poll`.
 
-    cdef bint advance(self, Sleeper sleeper) except -1:
+    cdef bint advance(self, Waiter waiter) except -1:
         """Do what can be done without waiting. True once `value` is set."""
         raise NotImplementedError
 
     cpdef abandon(self):
         """Nobody wants the result. What was won is given back, and a release still goes out."""
 
-    cdef bint poll(self, Sleeper sleeper) except -1:
+    cdef bint poll(self, Waiter waiter) except -1:
         """Advance as part of a larger job, which decides what an error means."""
         if not self.finished:
             try:
-                self.finished = self.advance(sleeper)
+                self.finished = self.advance(waiter)
             except FastlockError as error:
                 self.error = error
                 self.finished = True
@@ -54,9 +54,9 @@ cdef class Steps(Job):
         self.started = {}
         self.prune_at = 64
 
-    cdef bint advance(self, Sleeper sleeper) except -1:
+    cdef bint advance(self, Waiter waiter) except -1:
         try:
-            while self.awaited is None or self.any_finished(sleeper):
+            while self.awaited is None or self.any_finished(waiter):
                 self.track(self.generator.send(None))
         except StopIteration as stop:
             self.value = stop.value
@@ -72,10 +72,10 @@ cdef class Steps(Job):
             raise
         return False
 
-    cdef bint any_finished(self, Sleeper sleeper) except -1:
+    cdef bint any_finished(self, Waiter waiter) except -1:
         cdef bint finished = False
         for job in self.awaited:
-            finished |= (<Job?>job).poll(sleeper)
+            finished |= (<Job?>job).poll(waiter)
         return finished
 
     cdef track(self, list jobs):

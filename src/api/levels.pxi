@@ -71,7 +71,7 @@ cdef BaseHold level_in_use(Grant* grant):
 
 
 cdef bint is_in_use(void* level) except -1:
-    """Takes a borrowed pointer, so that the only reference of ours is the ledger's. An open
+    """Takes a borrowed pointer, so that the only reference of ours is the registry's. An open
     `with` block has a reference too."""
     cdef Py_ssize_t references = reference_count(<PyObject*>level)
     cdef BaseHold hold = <BaseHold>level
@@ -81,6 +81,7 @@ cdef bint is_in_use(void* level) except -1:
         hold = hold.whole()
         if hold is None:
             return False
-        references = reference_count(<PyObject*>hold) - 1 + hold.lost  # The ledger drops the lost.
+        # One reference is `hold` itself, and the registry no longer has one to a lost hold.
+        references = reference_count(<PyObject*>hold) - 1 + hold.lost
     cdef Target target = None if hold.extras is None else hold.extras.taken_through
     return references > 1 or (target is not None and target.has_lock_object)

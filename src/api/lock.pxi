@@ -15,11 +15,23 @@ cdef inline object calling_frame():
     return None if frame == NULL else <object>frame
 
 
-cdef inline Terms block_terms(bint awaited):
+cdef inline AcquireOptions block_options(bint awaited):
     """For `with lock:`, whose wait a `deadline` can end."""
-    cdef Terms terms = make_terms(awaited)
-    terms.insists = True
-    return terms
+    cdef AcquireOptions options = make_options(awaited)
+    options.raises_when_busy = True
+    return options
+
+
+cdef enum Likeness:  # Of an open block to the one that is being left, least first.
+    UNRELATED, SAME_PROCESS, SAME_OWNER, SAME_FRAME, SAME_FRAME_AND_OWNER
+
+
+cdef Likeness likeness_of(BaseHold hold, object frame, Owner owner) noexcept:
+    if frame is not None and hold.extras.frame is frame:
+        return SAME_FRAME_AND_OWNER if hold.owner is owner else SAME_FRAME
+    if hold.owner is owner:
+        return SAME_OWNER
+    return UNRELATED if hold.session.is_inherited() else SAME_PROCESS
 
 
 @cython.no_gc_clear
@@ -88,18 +100,17 @@ cdef class BaseLock:
         their owner's innermost block, or else the oldest.
         """
         cdef Py_ssize_t index, chosen = 0
-        cdef int likeness, best = 0
+        cdef Likeness likeness, best = UNRELATED
         cdef BaseHold hold
         frame, owner = calling_frame(), current_owner()
         if not self.blocks:
             raise NotOwner(f"lock {self.name!r} has no open `with` block")
         for index in range(len(self.blocks) - 1, -1, -1):
             hold = <BaseHold>self.blocks[index]
-            likeness = 2 * (hold.owner is owner)
-            likeness += 4 * (hold.extras.frame is frame and frame is not None)
-            if likeness > best or (best <= 1 and not hold.session.is_inherited()):
-                chosen, best = index, max(1, likeness)
-            if best == 6:
+            likeness = likeness_of(hold, frame, owner)
+            if likeness > best or likeness == best == SAME_PROCESS:
+                chosen, best = index, likeness
+            if best == SAME_FRAME_AND_OWNER:
                 break
         return self.blocks.pop(chosen)
 
@@ -108,13 +119,13 @@ cdef class BlockingLock(BaseLock):
     def lock(self, *, wait=None, lease=None, max_hold=None, on_lost=None, interrupt=None):
         """Take the lock and return its Hold. Raises LockTimeout if it is busy for all of `wait`."""
         return run_blocking(self.get_target().acquire(
-            make_terms(False, wait, lease, max_hold, on_lost, interrupt, False, True)
+            make_options(False, wait, lease, max_hold, on_lost, interrupt, False, True)
         ))
 
     def try_lock(self, *, wait=0, lease=None, max_hold=None, on_lost=None, interrupt=None):
         """Take the lock and return its Hold, or None if it is busy for all of `wait`."""
         return run_blocking(self.get_target().acquire(
-            make_terms(False, wait, lease, max_hold, on_lost, interrupt, False, False)
+            make_options(False, wait, lease, max_hold, on_lost, interrupt, False, False)
         ))
 
     def unlock(self):
@@ -123,7 +134,7 @@ cdef class BlockingLock(BaseLock):
 
     @cython.binding(False)
     def __enter__(self):
-        hold = run_blocking(self.get_target().acquire(block_terms(False)))
+        hold = run_blocking(self.get_target().acquire(block_options(False)))
         self.open_block(hold, calling_frame())
         return hold
 
@@ -135,14 +146,14 @@ cdef class BlockingLock(BaseLock):
 @cython.final
 cdef class Acquisition(Operation):
     """Await it for a Hold, or use it in `async with`."""
-    cdef Terms terms
+    cdef AcquireOptions options
     cdef BaseLock block_of
     cdef object frame
     cdef AsyncHold entered
     cdef bint enters
 
     cdef object entering_task(self):
-        cdef Owner owner = self.terms.owner
+        cdef Owner owner = self.options.owner
         if self.block_of is not None and owner.is_task and owner.runner != NULL:
             return owner.runner_ref()  # `async with lock` has just looked it up.
         return current_task()
@@ -159,7 +170,8 @@ cdef class Acquisition(Operation):
 
     @cython.binding(False)
     def __aenter__(self):
-        self.enters = self.terms.insists = True  # Even from try_lock, never enter unlocked.
+        self.enters = True
+        self.options.raises_when_busy = True  # Even from try_lock, never enter unlocked.
         return self
 
     @cython.binding(False)
@@ -169,11 +181,11 @@ cdef class Acquisition(Operation):
         return self.entered.exit_async(error)
 
 
-cpdef Acquisition await_acquisition(Target target, Terms terms):
-    cdef Job job = target.acquire(terms)
+cpdef Acquisition await_acquisition(Target target, AcquireOptions options):
+    cdef Job job = target.acquire(options)
     cdef Acquisition acquisition = Acquisition.__new__(Acquisition)
     acquisition.job = job
-    acquisition.terms = terms
+    acquisition.options = options
     return acquisition
 
 
@@ -183,7 +195,7 @@ cdef class AwaitedLock(BaseLock):
         cancel_on_lost=True,
     ):
         """Take the lock and return its Hold. Raises LockTimeout if it is busy for all of `wait`."""
-        return await_acquisition(self.get_target(), make_terms(
+        return await_acquisition(self.get_target(), make_options(
             True, wait, lease, max_hold, on_lost, interrupt, cancel_on_lost, True
         ))
 
@@ -192,7 +204,7 @@ cdef class AwaitedLock(BaseLock):
         cancel_on_lost=True,
     ):
         """Take the lock and return its Hold, or None if it is busy for all of `wait`."""
-        return await_acquisition(self.get_target(), make_terms(
+        return await_acquisition(self.get_target(), make_options(
             True, wait, lease, max_hold, on_lost, interrupt, cancel_on_lost, False
         ))
 
@@ -202,7 +214,7 @@ cdef class AwaitedLock(BaseLock):
 
     @cython.binding(False)
     def __aenter__(self):
-        cdef Acquisition acquisition = await_acquisition(self.get_target(), block_terms(True))
+        cdef Acquisition acquisition = await_acquisition(self.get_target(), block_options(True))
         acquisition.enters = True
         acquisition.block_of = self
         acquisition.frame = calling_frame()

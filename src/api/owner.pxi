@@ -87,8 +87,8 @@ cdef inline dict thread_storage():
 
 
 cdef object current_runner():
-    cdef Post post = resuming_post()
-    loop = _get_running_loop() if post is None else post.loop
+    cdef LoopNotifier notifier = resuming_notifier()
+    loop = _get_running_loop() if notifier is None else notifier.loop
     if loop is not None:
         task = current_task(loop)
         if task is not None:

@@ -34,8 +34,8 @@ def _slot_of(bytes key):
     return slot_of(key, len(key))
 
 
-def _live_blocks():
-    return atomic_add(&live_blocks, 0)
+def _live_allocations():
+    return atomic_add(&live_allocations, 0)
 
 
 @cython.final
@@ -61,10 +61,10 @@ cdef class _Wheel:
         return None if timer == NULL else timer - &self.timers[0]
 
 
-def _block_with_hold_times(samples_ns):
+def _metrics_with_hold_times(samples_ns):
     """A block of metrics in which these hold times have been recorded."""
-    cdef bytearray memory = bytearray(sizeof(MetricsBlock))
-    cdef Meter meter = Meter(block_in(memory), NULL)
+    cdef bytearray memory = bytearray(sizeof(MetricsData))
+    cdef Meter meter = Meter(metrics_in(memory), NULL)
     for sample_ns in samples_ns:
         record(&meter, HOLD_TIME, sample_ns)
     return bytes(memory)
@@ -74,7 +74,7 @@ def _open_holds(Target target not None):
     """The holds of a lock in this process, whoever owns them."""
     cdef BaseHold hold
     holds = []
-    for by_key in list(target.client._session().ledger.by_owner.values()):
+    for by_key in list(target.client._session().registry.by_owner.values()):
         hold = by_key.get(target.key)
         while hold is not None:
             holds.append(hold)

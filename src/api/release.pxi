@@ -15,11 +15,11 @@ cdef class HoldCall(Call):
     def __dealloc__(self):
         self.withdraw()
 
-    cdef bint settle(self, Sleeper sleeper) except -1:
+    cdef bint settle(self, Waiter waiter) except -1:
         """Wait for the answer, and raise unless it is good."""
         if self.members is not None:
             try:
-                return self.members.advance(sleeper)
+                return self.members.advance(waiter)
             except LockLost:
                 pass
         elif not self.collect():
@@ -45,12 +45,12 @@ cdef class Release(HoldCall):
     cdef bint quiet  # The body's exception wins.
     cdef object cause  # The cancellation that a loss caused.
 
-    cdef bint advance(self, Sleeper sleeper) except -1:
+    cdef bint advance(self, Waiter waiter) except -1:
         try:
             if not self.begun:
-                if self.begin(sleeper):
+                if self.begin(waiter):
                     return False
-            elif not self.settle(sleeper):
+            elif not self.settle(waiter):
                 return False
             if self.cause is not None or (self.hold is not None and self.hold.lost):
                 raise self.hold.not_held_error()
@@ -61,13 +61,13 @@ cdef class Release(HoldCall):
                 raise error
         return True
 
-    cdef bint begin(self, Sleeper sleeper) except -1:
+    cdef bint begin(self, Waiter waiter) except -1:
         """False if there is nothing to wait for."""
         cdef Request* request
         cdef int64_t now_ns, keep_ms = 0
         self.begun = True
         if self.hold is None:
-            self.hold = self.target.client._session().ledger.latest(self.owner, self.target.key)
+            self.hold = self.target.client._session().registry.latest(self.owner, self.target.key)
             if self.hold is None:
                 raise NotOwner(f"lock {self.target.name!r} is not held by the caller")
         cdef BaseHold hold = self.hold
@@ -81,29 +81,29 @@ cdef class Release(HoldCall):
             return False
 
         if hold.grant == NULL:
-            if hold.left_ns() <= 0:
+            if hold.remaining_ns() <= 0:
                 hold.tell_lost()
             if hold.closed:  # Another thread got in while the members were looked at.
                 self.quiet = True
                 return False
             hold.close()
-            self.members = hold.extras.group.release(sleeper)
-            sleeper.ring()  # It may have nothing left to wait for.
+            self.members = hold.extras.members.release(waiter)
+            waiter.wake()  # It may have nothing left to wait for.
             return True
         now_ns = clock_ns()
         if hold.extras is not None and hold.extras.min_hold_ns:
             keep_ms = (hold.grant.acquired_ns + hold.extras.min_hold_ns - now_ns + MS - 1) // MS
         hold.close()
-        request = self.stage(sleeper, LINGER if keep_ms > 0 else RELEASE, hold.grant, now_ns)
+        request = self.stage(waiter, LINGER if keep_ms > 0 else RELEASE, hold.grant, now_ns)
         request.lease_ms = max(0, keep_ms)
         return True
 
     cpdef abandon(self):
-        cdef Sleeper sleeper
+        cdef Waiter waiter
         if not self.begun:
-            sleeper = Sleeper.__new__(Sleeper)
-            self.poll(sleeper)
-            sleeper.flush()
+            waiter = Waiter.__new__(Waiter)
+            self.poll(waiter)
+            waiter.flush()
         Call.abandon(self)
 
 
@@ -123,15 +123,15 @@ cdef class Extend(HoldCall):
         self.session = hold.session
         self.lease_ms = lease_ms
 
-    cdef bint advance(self, Sleeper sleeper) except -1:
+    cdef bint advance(self, Waiter waiter) except -1:
         cdef Request* request
         if self.request != NULL or self.members is not None:
-            return self.settle(sleeper)
+            return self.settle(waiter)
         self.hold.check()
         if self.hold.grant == NULL:
-            self.members = self.hold.extras.group.extend(self.lease_ms)
-            return self.settle(sleeper)
-        request = self.stage(sleeper, RENEW, self.hold.grant, clock_ns())
+            self.members = self.hold.extras.members.extend(self.lease_ms)
+            return self.settle(waiter)
+        request = self.stage(waiter, RENEW, self.hold.grant, clock_ns())
         request.lease_ms = self.lease_ms
         request.detail = True  # A caller's, not the watchdog's.
         return False

@@ -17,33 +17,33 @@ cdef enum:
 cdef set logged_waits = set()  # Which hold was waited for, and where.
 
 
-cdef refuse_wait_on_own_hold(NamedTarget target, Session session, Terms terms):
+cdef refuse_wait_on_own_hold(NamedTarget target, Session session, AcquireOptions options):
     """Before an endless wait. Holds of other owners are looked for only once it has grown long."""
     if target.key is target.name:
-        refuse_wait_on_stack(session.ledger.top(terms.owner, target.key), terms)
+        refuse_wait_on_stack(session.registry.top(options.owner, target.key), options)
         return
-    refuse_wait_on_stack(session.ledger.top(terms.owner, (target.name, "write")), terms)
+    refuse_wait_on_stack(session.registry.top(options.owner, (target.name, "write")), options)
     if target.kind != READ:
-        refuse_wait_on_stack(session.ledger.top(terms.owner, (target.name, "read")), terms)
+        refuse_wait_on_stack(session.registry.top(options.owner, (target.name, "read")), options)
 
 
-cdef inline refuse_wait_on_stack(BaseHold hold, Terms terms):
+cdef inline refuse_wait_on_stack(BaseHold hold, AcquireOptions options):
     while hold is not None:
-        refuse_certain_deadlock(hold, terms)
+        refuse_certain_deadlock(hold, options)
         hold = hold.below
 
 
-cdef refuse_certain_deadlock(BaseHold level, Terms terms):
+cdef refuse_certain_deadlock(BaseHold level, AcquireOptions options):
     """For an endless wait that `level` excludes."""
     cdef BaseHold hold = level
-    cdef bint excludes = terms.majority_key is None
-    if level.renew_until_ns != NEVER or level.left_ns() == 0:
+    cdef bint excludes = options.majority_key is None
+    if level.renew_until_ns != NEVER or level.remaining_ns() == 0:
         return
     while hold is not None:
         # One server's vote keeps a RedLock out only as part of that RedLock's majority.
-        excludes = excludes or hold.key == terms.majority_key
+        excludes = excludes or hold.key == options.majority_key
         frame = hold.block_frame()
-        if excludes and frame is not None and is_waiting_frame(frame, terms.awaited):
+        if excludes and frame is not None and is_waiting_frame(frame, options.awaited):
             raise FastlockError(
                 f"lock {level.name!r} would wait for ever for the `with` block that the caller is "
                 f"inside{place_of(frame, ', at ')}: pass the hold down, or take a re-entrant lock "
@@ -66,12 +66,12 @@ cdef bint is_waiting_frame(object wanted, bint awaited) except -1:
     return frame is wanted
 
 
-cdef review_long_wait(NamedTarget target, Terms terms):
-    cdef Terms call = terms.of_call()
+cdef review_long_wait(NamedTarget target, AcquireOptions options):
+    cdef AcquireOptions call = options.of_call()
     cdef Holders holders = local_holders(target)
     if call.is_endless():
         for hold in holders.renewed:
-            refuse_certain_deadlock(hold, terms)
+            refuse_certain_deadlock(hold, options)
     if holders.owner is None or call.logged_wait:
         return
     call.logged_wait = True

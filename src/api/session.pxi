@@ -13,7 +13,8 @@ import os
 
 from fastlock._log import log
 
-cdef int64_t MIN_SILENCE_NS = 250 * MS  # Below this, a busy machine would look like a dead link.
+# Below this, a busy machine would look like a dead connection.
+cdef int64_t MIN_SILENCE_NS = 250 * MS
 
 cdef enum:
     MAX_EVENTS_AT_ONCE = 1024
@@ -28,8 +29,8 @@ cdef dict LOSS_REASONS = {
 cdef set running_sessions = set()  # Stands for their threads, so a forked child frees none of them.
 
 
-cdef MetricsBlock* block_in(unsigned char[::1] memory) except NULL:
-    return <MetricsBlock*>&memory[memory.shape[0] - sizeof(MetricsBlock)]
+cdef MetricsData* metrics_in(unsigned char[::1] memory) except NULL:
+    return <MetricsData*>&memory[memory.shape[0] - sizeof(MetricsData)]
 
 
 @cython.final
@@ -37,22 +38,22 @@ cdef class Session:
     cdef Engine* engine
     cdef unsigned int generation
     cdef uint64_t last_number
-    cdef bint gathers  # It is in gathering_sessions.
+    cdef bint coalesces  # It is in coalescing_sessions.
     cdef str place  # Its client's.
-    cdef Ledger ledger
-    cdef list own_blocks
-    cdef list pooled_blocks
+    cdef HoldRegistry registry
+    cdef list own_buffers
+    cdef list pooled_buffers
     cdef object tell  # Called with (on_lost, hold, loop).
     cdef object __weakref__
 
     def __cinit__(
         self, *, bytes client_id, int64_t lease_ms, int64_t timeout_ns, int64_t retry_ns,
-        bint follows_replicas, bint broadcasts, int group_count, list pooled_blocks, object tell,
+        bint follows_replicas, bint broadcasts, int group_count, list pooled_buffers, object tell,
     ):
         cdef Engine* engine = engine_new()
         self.engine = engine
         self.generation = fork_generation
-        self.ledger = Ledger()
+        self.registry = HoldRegistry()
         self.tell = tell
         memcpy(engine.client_id, <char*>client_id, CLIENT_ID_BYTES)
         engine.lease_ms = lease_ms
@@ -68,21 +69,21 @@ cdef class Session:
         engine.broadcasts = broadcasts
         node_at(engine, "", 0)
 
-        self.own_blocks = [bytearray(sizeof(MetricsBlock)) for _ in range(group_count)]
-        self.pooled_blocks = pooled_blocks
-        for group, memory in enumerate(self.own_blocks):
-            engine.meters[group].own = block_in(memory)
-        for group, memory in enumerate(pooled_blocks):
-            engine.meters[group].pooled = block_in(memory)
+        self.own_buffers = [bytearray(sizeof(MetricsData)) for _ in range(group_count)]
+        self.pooled_buffers = pooled_buffers
+        for group, memory in enumerate(self.own_buffers):
+            engine.meters[group].own = metrics_in(memory)
+        for group, memory in enumerate(pooled_buffers):
+            engine.meters[group].pooled = metrics_in(memory)
 
-        if wakeup_open(engine.wakeup) < 0:
+        if pollable_open(engine.wakeup_fds) < 0:
             PyErr_SetFromErrno(OSError)
-        keep_from_children(engine.wakeup[0])
-        if engine.wakeup[1] != engine.wakeup[0]:
-            keep_from_children(engine.wakeup[1])
+        keep_from_children(engine.wakeup_fds[0])
+        if engine.wakeup_fds[1] != engine.wakeup_fds[0]:
+            keep_from_children(engine.wakeup_fds[1])
         error = thread_start(&engine.thread, run_engine, engine)
         if error:
-            self.close_wakeup()
+            self.close_wakeup_fds()
             raise OSError(error, f"cannot start fastlock's thread: {os.strerror(error)}")
         running_sessions.add(self)
 
@@ -90,12 +91,12 @@ cdef class Session:
         if self.engine != NULL and self.generation == fork_generation:
             engine_free(self.engine)
 
-    cdef void close_wakeup(self) noexcept nogil:
+    cdef void close_wakeup_fds(self) noexcept nogil:
         while atomic_add(&self.engine.wakers, 0):
             usleep(100)
-        forget_private_fd(self.engine.wakeup[0], True)
-        if self.engine.wakeup[1] != self.engine.wakeup[0]:
-            forget_private_fd(self.engine.wakeup[1], True)
+        forget_private_fd(self.engine.wakeup_fds[0], True)
+        if self.engine.wakeup_fds[1] != self.engine.wakeup_fds[0]:
+            forget_private_fd(self.engine.wakeup_fds[1], True)
 
     cdef inline bint is_inherited(self) noexcept:
         return self.generation != fork_generation
@@ -107,10 +108,10 @@ cdef class Session:
     @property
     def shares_calls(self):
         """Whether any names can go in one call. Only a hint, so read without the mutex."""
-        cdef Link* link = &self.engine.nodes[0].links[<int>COMMANDING]
-        return link.has_one_server and not self.engine.calls_by_slot
+        cdef Connection* conn = &self.engine.nodes[0].conns[<int>COMMANDING]
+        return conn.has_one_server and not self.engine.calls_by_slot
 
-    def silence_s(self, Role role):
+    def silence_s(self, ConnectionRole role):
         return self.engine.silence_ns[<int>role] / 1e9
 
     def read_metrics(self):
@@ -118,48 +119,48 @@ cdef class Session:
         cdef char* copy
         cdef int group
         copies = []
-        for group in range(len(self.own_blocks)):
-            copies.append(PyBytes_FromStringAndSize(NULL, sizeof(MetricsBlock)))
+        for group in range(len(self.own_buffers)):
+            copies.append(PyBytes_FromStringAndSize(NULL, sizeof(MetricsData)))
             copy = PyBytes_AS_STRING(copies[group])
             engine_lock(self.engine)
-            memcpy(copy, self.engine.meters[group].own, sizeof(MetricsBlock))
+            memcpy(copy, self.engine.meters[group].own, sizeof(MetricsData))
             engine_unlock(self.engine)
         return copies
 
     def drop_ended_owners(self):
-        self.ledger.drop_ended_owners()
+        self.registry.drop_ended_owners()
 
-    def ring_long_waiters(self):
+    def wake_long_waiters(self):
         engine_lock(self.engine)
-        ring_long_waiters(self.engine)
+        wake_long_waiters(self.engine)
         engine_unlock(self.engine)
 
     def take_events(self, int64_t timeout_ns):
         """Wait for events, tell the holds that they concern, and describe them to the caller."""
-        global thread_duty
-        thread_duty = SUPERVISING
+        global thread_role
+        thread_role = SUPERVISING
         cdef Engine* engine = self.engine
-        cdef Hook taken
+        cdef ListNode taken
         cdef Event* event
         events = []
         list_init(&taken)
         with nogil:
-            if semaphore_wait(engine.events_posted, timeout_ns):
+            if semaphore_wait(engine.events_semaphore, timeout_ns):
                 engine_lock(engine)
                 for _ in range(MAX_EVENTS_AT_ONCE):
                     event = <Event*>list_first(&engine.events)
                     if event != NULL:
-                        unhook(&event.hook)
-                        list_append(&taken, &event.hook, event)
+                        list_remove(&event.link)
+                        list_append(&taken, &event.link, event)
                 engine.events_signalled = list_first(&engine.events) != NULL
                 if engine.events_signalled:
-                    semaphore_post(engine.events_posted)
+                    semaphore_post(engine.events_semaphore)
                 engine_unlock(engine)
         while list_first(&taken) != NULL:
             event = <Event*>list_first(&taken)
-            unhook(&event.hook)
+            list_remove(&event.link)
             try:
-                events.append((event.kind, self.digest(event)))
+                events.append((event.kind, self.describe_event(event)))
             except BaseException:
                 log.exception("fastlock could not read an event")
             finally:
@@ -170,7 +171,7 @@ cdef class Session:
                 deallocate(event)
         return events
 
-    cdef tuple digest(self, Event* event):
+    cdef tuple describe_event(self, Event* event):
         cdef Grant* grant = event.grant
         if event.tls != NULL:
             tls = <object>event.tls
@@ -189,20 +190,20 @@ cdef class Session:
         return key, LOSS_REASONS.get(grant.loss), grant.loss == LOST_EXPIRED
 
     def attach(
-        self, int node, Role role, object connected, *, bint encrypted, bint has_one_server,
-        bint answers_info, bint has_channels,
+        self, int node, ConnectionRole role, object connected, *, bint encrypted,
+        bint has_one_server, bint answers_info, bint has_channels,
     ):
         """Take over a connected, non-blocking socket."""
         cdef int fd = connected.fileno()
         engine_lock(self.engine)
-        cdef Link* link = &self.engine.nodes[node].links[<int>role]
-        cdef bint accepted = self.engine.phase < STOPPED and link.fd < 0
+        cdef Connection* conn = &self.engine.nodes[node].conns[<int>role]
+        cdef bint accepted = self.engine.phase < STOPPED and conn.fd < 0
         if accepted:
-            link.has_one_server = has_one_server
-            link.node.refuses_info = not answers_info
-            link.node.refuses_wait = False
-            link.node.lacks_channels = not has_channels
-            link_attach(self.engine, link, fd, <void*>connected if encrypted else NULL)
+            conn.has_one_server = has_one_server
+            conn.node.refuses_info = not answers_info
+            conn.node.refuses_wait = False
+            conn.node.lacks_channels = not has_channels
+            connection_attach(self.engine, conn, fd, <void*>connected if encrypted else NULL)
             if encrypted:
                 Py_INCREF(connected)
         engine_unlock(self.engine)
@@ -220,7 +221,7 @@ cdef class Session:
             set_problem(self.engine.nodes[node], text)
         if rejection != PENDING:
             reject_queued(self.engine, self.engine.nodes[node], rejection)
-        self.engine.nudged = True
+        self.engine.wakeup_needed = True
         engine_unlock(self.engine)
 
     def set_replica_policy(
@@ -242,10 +243,10 @@ cdef class Session:
         snprintf(self.engine.nodes[node].replicas.problem, PROBLEM_BYTES, "%s", text)
         engine_unlock(self.engine)
 
-    def survey(self, int node):
+    def ask_replication_info(self, int node):
         """Have its replicas surveyed, though nothing is being written."""
         engine_lock(self.engine)
-        self.engine.nodes[node].links[<int>RENEWING].survey_wanted = self.engine.nudged = True
+        self.engine.nodes[node].conns[<int>RENEWING].info_wanted = self.engine.wakeup_needed = True
         engine_unlock(self.engine)
 
     def reschedule(self):
@@ -256,7 +257,7 @@ cdef class Session:
 
     def reconnect(self, int node):
         engine_lock(self.engine)
-        doom_links(self.engine, self.engine.nodes[node])
+        break_connections(self.engine, self.engine.nodes[node])
         engine_unlock(self.engine)
 
     def set_routes(self, list ranges):
@@ -284,7 +285,7 @@ cdef class Session:
         """Once, after `begin_closing`."""
         with nogil:
             pthread_join(self.engine.thread, NULL)
-            self.close_wakeup()
+            self.close_wakeup_fds()
             engine_lock(self.engine)
             self.engine.phase = JOINED
             conclude_all(self.engine, True)

@@ -86,7 +86,7 @@ cdef class ClientCore:
 cdef class Target:
     cdef readonly ClientCore client
     cdef readonly str name
-    cdef readonly object key  # What the ledger files its holds under.
+    cdef readonly object key  # What the registry files its holds under.
     cdef bint has_lock_object  # The lock object that was made for it still exists.
 
     def __init__(self, ClientCore client, str name, object key):
@@ -95,13 +95,13 @@ cdef class Target:
         self.name = name
         self.key = key
 
-    cpdef Job acquire(self, Terms terms):
+    cpdef Job acquire(self, AcquireOptions options):
         """A job whose result is a hold, or None when the lock is busy."""
         raise NotImplementedError
 
     def holds_of(self, Owner owner):
         """The owner's holds that are still valid, newest first."""
-        cdef BaseHold hold = self.client._session().ledger.top(owner, self.key)
+        cdef BaseHold hold = self.client._session().registry.top(owner, self.key)
         holds = []
         while hold is not None:
             holds.append(hold)
@@ -149,8 +149,8 @@ cdef class NamedTarget(Target):
             raise uninitialised_error(self)
         return name_bytes(self.encoded)[:self.encoded.entry.size]
 
-    cpdef Job acquire(self, Terms terms):
+    cpdef Job acquire(self, AcquireOptions options):
         cdef Acquire job = Acquire.__new__(Acquire)
         job.target = self
-        job.terms = terms
+        job.options = options
         return job

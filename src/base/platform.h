@@ -39,7 +39,7 @@ static inline int current_processor(void) {
 }
 
 /* A pollable flag: fds[0] turns readable once fds[1] is written. The two may be one descriptor. */
-static inline int wakeup_open(int fds[2]) {
+static inline int pollable_open(int fds[2]) {
 #ifdef __linux__
     fds[0] = fds[1] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     return fds[0] < 0 ? -1 : 0;
@@ -53,12 +53,12 @@ static inline int wakeup_open(int fds[2]) {
 #endif
 }
 
-static inline void wakeup_set(int fds[2]) {
+static inline void pollable_set(int fds[2]) {
     uint64_t one = 1;
     if (write(fds[1], &one, sizeof one) < 0) { /* Full, so already set. */ }
 }
 
-static inline void wakeup_clear(int fds[2]) {
+static inline void pollable_clear(int fds[2]) {
     uint64_t written[16];
     if (read(fds[0], written, sizeof written) < 0) { /* Already clear. */ }
 }
@@ -91,8 +91,8 @@ static inline PyObject *running_context(void) {
     return state->context;
 }
 
-static __thread int thread_duty; /* A Duty: see state.pxi. */
-static __thread void *resumed_sleeper; /* The TaskSleeper whose task this thread is running. */
+static __thread int thread_role; /* A ThreadRole: see state.pxi. */
+static __thread void *resumed_waiter; /* The TaskWaiter whose task this thread is running. */
 
 static inline int64_t atomic_read(int64_t *number) {
     return __atomic_load_n(number, __ATOMIC_RELAXED);

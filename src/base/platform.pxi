@@ -18,12 +18,12 @@ cdef extern from "platform.h" nogil:
     enum:
         POLLIN, POLLOUT, POLLRDHUP, MSG_NOSIGNAL, SHUT_RDWR
 
-    int thread_duty
-    void* resumed_sleeper
+    int thread_role
+    void* resumed_waiter
     int64_t clock_ns()
-    int wakeup_open(int* fds)
-    void wakeup_set(int* fds)
-    void wakeup_clear(int* fds)
+    int pollable_open(int* fds)
+    void pollable_set(int* fds)
+    void pollable_clear(int* fds)
     void mutex_init(pthread_mutex_t* mutex)
     int thread_start(pthread_t* thread, void* (*body)(void*) noexcept nogil, void* argument)
     PyObject* running_context() except NULL
@@ -59,7 +59,7 @@ cdef extern from "platform.h" nogil:
     const int64_t SECOND "INT64_C(1000000000)"
     const int64_t NEVER "INT64_MAX"
 
-cdef int64_t live_blocks = 0  # Atomic. Lets tests prove that nothing leaks.
+cdef int64_t live_allocations = 0  # Atomic. Lets tests prove that nothing leaks.
 
 
 cdef inline void* checked(void* memory) noexcept nogil:
@@ -72,7 +72,7 @@ cdef inline void* checked(void* memory) noexcept nogil:
 
 cdef inline void* allocate(size_t size) noexcept nogil:
     """Zeroed memory."""
-    atomic_add(&live_blocks, 1)
+    atomic_add(&live_allocations, 1)
     if size > 4096:
         return checked(calloc(1, size))  # Its pages cost nothing until they are used.
     return memset(checked(malloc(size)), 0, size)
@@ -80,13 +80,13 @@ cdef inline void* allocate(size_t size) noexcept nogil:
 
 cdef inline void* reallocate(void* memory, size_t size) noexcept nogil:
     if memory == NULL:
-        atomic_add(&live_blocks, 1)
+        atomic_add(&live_allocations, 1)
     return checked(realloc(memory, size))
 
 
 cdef inline void deallocate(void* memory) noexcept nogil:
     if memory != NULL:
-        atomic_add(&live_blocks, -1)
+        atomic_add(&live_allocations, -1)
         free(memory)
 
 

@@ -91,7 +91,7 @@ cdef Timer* wheel_pop(Wheel* wheel, int64_t now_ms) noexcept nogil:
             wheel.slots[next_ms % WHEEL_SLOTS] = NULL
 
 
-cdef void wheel_hasten(
+cdef void wheel_expedite(
     Wheel* wheel, bint (*chosen)(Timer*, void*) noexcept nogil, void* argument
 ) noexcept nogil:
     """Make every chosen timer due now. Within a revolution, they keep their order."""

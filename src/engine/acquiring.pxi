@@ -7,7 +7,7 @@ cdef int64_t LONGEST_SLEEP_NS = 900 * MS
 cdef int64_t POLL_NS = 100 * MS  # In its place, where the server refuses subscriptions.
 # Behind a local holder the contender asks the server only after this long. It does so at all
 # because the key can be deleted under the holder.
-cdef int64_t LOCAL_NAP_NS = 50 * MS
+cdef int64_t LOCAL_RECHECK_NS = 50 * MS
 
 cdef enum:
     ANSWER_GONE = 0
@@ -34,7 +34,7 @@ cdef void leave_waiters(Name* name, Request* request) noexcept nogil:
         name.contender = <Request*>request.in_name.next.item
         if name.contender == request:
             name.contender = NULL
-    unhook(&request.in_name)
+    list_remove(&request.in_name)
 
 
 cdef bint refuse_locally(Engine* engine, Name* like, int group, int64_t started_ns) noexcept nogil:
@@ -53,7 +53,7 @@ cdef void start_acquire(Engine* engine, Request* request) noexcept nogil:
     elif not queues_locally(request.grant.kind):
         enqueue(engine, request)
     else:
-        request.place = PARKED
+        request.state = PARKED
         join_waiters(name, request)
         if name.contender == request:
             contend(engine, request)
@@ -72,20 +72,23 @@ cdef void make_last_attempt(Engine* engine, Request* request) noexcept nogil:
 cdef void begin_waiting(Engine* engine, Request* request) noexcept nogil:
     if not request.waiting:
         request.waiting = True
-        tally(meter_of(engine, request.grant), WAITERS, 1)
+        increment(meter_of(engine, request.grant), WAITERS, 1)
 
 
 cdef void park(Engine* engine, Request* request) noexcept nogil:
-    """A parked request counts as waiting once it has good reason to think the lock busy."""
+    """Until the lock is known to be busy, a parked request times out like an attempt."""
     cdef Request* contender = request.grant.name.contender
-    if request.grant.name.holder != NULL or (contender.waiting and contender.place == ASLEEP):
-        unpark_doubts(engine, request.grant.name)
+    if request.grant.name.holder != NULL or (contender.waiting and contender.state == ASLEEP):
+        mark_parked_as_waiting(engine, request.grant.name)
     else:
         set_timer(engine, &request.timer, min(request.deadline_ns, request.give_up_ns))
 
 
-cdef void unpark_doubts(Engine* engine, Name* name) noexcept nogil:
-    """The lock is known to be busy. Those who did not know that are all at the queue's end."""
+cdef void mark_parked_as_waiting(Engine* engine, Name* name) noexcept nogil:
+    """The lock is known to be busy, so every parked request now waits until its own deadline.
+
+    Those not yet marked are the newest, so the walk starts at the back of the queue.
+    """
     cdef Request* request = name.contender
     while request != NULL:
         request = <Request*>request.in_name.previous.item
@@ -110,14 +113,16 @@ cdef void contend(Engine* engine, Request* request) noexcept nogil:
     """The request has become the first local waiter."""
     if is_held_here(engine, request):
         begin_waiting(engine, request)
-        sleep_until(engine, request, min(request.deadline_ns, engine.now_ns + LOCAL_NAP_NS))
+        sleep_until(engine, request, min(request.deadline_ns, engine.now_ns + LOCAL_RECHECK_NS))
     else:
         attempt(engine, request)
 
 
 cdef void attempt(Engine* engine, Request* request) noexcept nogil:
-    cdef Turn* turn = request.grant.name.turn
-    cdef int64_t yield_until_ns = min(request.deadline_ns, turn.yield_until_ns) if turn else 0
+    cdef Contention* contention = request.grant.name.contention
+    cdef int64_t yield_until_ns = 0
+    if contention != NULL:
+        yield_until_ns = min(request.deadline_ns, contention.yield_until_ns)
     if engine.now_ns < yield_until_ns:
         begin_waiting(engine, request)
         sleep_until(engine, request, yield_until_ns)
@@ -128,19 +133,19 @@ cdef void attempt(Engine* engine, Request* request) noexcept nogil:
 cdef void send_attempt(Engine* engine, Request* request) noexcept nogil:
     if request.waiting:
         request.give_up_ns = max(request.deadline_ns, engine.now_ns + engine.timeout_ns)
-    request.poked = False
+    request.retry_pending = False
     enqueue(engine, request)
 
 
-cdef void poke_contender(Engine* engine, Name* name) noexcept nogil:
+cdef void retry_contender(Engine* engine, Name* name) noexcept nogil:
     """The lock may have become free."""
     cdef Request* contender = name.contender
     if contender == NULL or engine.phase != RUNNING:
         return
-    if contender.place == ASLEEP:
+    if contender.state == ASLEEP:
         attempt(engine, contender)
-    elif contender.place == IN_FLIGHT:
-        contender.poked = True
+    elif contender.state == IN_FLIGHT:
+        contender.retry_pending = True
 
 
 cdef void settle_acquire(Engine* engine, Request* request) noexcept nogil:
@@ -166,11 +171,11 @@ cdef void settle_win(Engine* engine, Request* request) noexcept nogil:
     begin_holding(engine, request)
     if queues_locally(request.grant.kind):
         name.holder = request.grant
-        if name.turn != NULL:
-            name.turn.courtesies = 0
+        if name.contention != NULL:
+            name.contention.releases_to_skip = 0
         if ousted != NULL:
             lose(engine, ousted, LOST_GONE)
-        unpark_doubts(engine, name)
+        mark_parked_as_waiting(engine, name)
     conclude(engine, request, DONE)
 
 
@@ -181,14 +186,14 @@ cdef void settle_refusal(Engine* engine, Request* request, int64_t expiry_ms) no
         # Our own field may be all that is in the way, so the lock is not known to be busy.
         note_text(request, "an earlier hold or attempt of this client is not yet given back")
         request.prompt_retries += 1
-        if leftover.place == BACKING_OFF or request.prompt_retries > MAX_PROMPT_RETRIES:
+        if leftover.state == BACKING_OFF or request.prompt_retries > MAX_PROMPT_RETRIES:
             retry_later(engine, request)
         else:
             resend(engine, request)
         return
     if name.holder == NULL:
         note_rival(name).started_ns = 0
-    unpark_doubts(engine, name)
+    mark_parked_as_waiting(engine, name)
     if engine.now_ns >= request.deadline_ns:
         conclude(engine, request, BUSY)
         return
@@ -200,7 +205,7 @@ cdef void settle_refusal(Engine* engine, Request* request, int64_t expiry_ms) no
     cdef int64_t sleep_ns = min(expiry_ms + 1, LONGEST_SLEEP_NS // MS) * MS
     if engine.channels_refused and not request.subscription.confirmed:
         sleep_ns = min(sleep_ns, POLL_NS)
-    if may_have_missed_release or request.poked:
+    if may_have_missed_release or request.retry_pending:
         attempt(engine, request)
     else:
         sleep_until(engine, request, min(request.deadline_ns, engine.now_ns + sleep_ns))
@@ -215,13 +220,13 @@ cdef void end_acquisition(Engine* engine, Request* request) noexcept nogil:
         distribution = ACQUIRED_TIME
     elif request.outcome == BUSY:
         distribution = BUSY_TIME
-        tally(meter, WAIT_TIMEOUTS, request.waiting)
+        increment(meter, WAIT_TIMEOUTS, request.waiting)
     elif request.outcome == CANCELLED:
         distribution = CANCELLED_TIME
     if request.outcome != GONE:
         record(meter, distribution, engine.now_ns - request.started_ns)
     if request.waiting:
-        tally(meter, WAITERS, -1)
+        increment(meter, WAITERS, -1)
     if request.counted and request.outcome != DONE:
         give_back(engine, grant, 0)
 

@@ -13,18 +13,18 @@ cdef bint is_transient(Value* error) noexcept nogil:
 
 cdef bint refuses_writes(Value* error) noexcept nogil:
     """For now. A script meets this at its first write, so it has changed nothing."""
-    return count_in(error, "NOREPLICAS ") or count_in(error, "MISCONF ")
+    return count_of(error, "NOREPLICAS ") or count_of(error, "MISCONF ")
 
 
 cdef bint needs_new_connection(Value* error) noexcept nogil:
-    return starts_with(error, "NOAUTH") or count_in(error, "READONLY ")
+    return starts_with(error, "NOAUTH") or count_of(error, "READONLY ")
 
 
 cdef bint is_cluster_changing(Value* error) noexcept nogil:
     """Found in the middle of a script, which may have done part of its work."""
     return (
-        count_in(error, "non local key") or count_in(error, "rehashing of")
-        or count_in(error, "cluster is down") or count_in(error, "attempted to access a slot")
+        count_of(error, "non local key") or count_of(error, "rehashing of")
+        or count_of(error, "cluster is down") or count_of(error, "attempted to access a slot")
     )
 
 
@@ -36,7 +36,7 @@ cdef bint refuses_command(Value* reply) noexcept nogil:
     """For good. A proxy's passing trouble also begins with ERR, and must not turn a check off."""
     return reply.type == ERROR and (starts_with(reply, "NOPERM") or (
         starts_with(reply, "ERR")
-        and (count_in(reply, "command") or count_in(reply, "Command") or count_in(reply, "support"))
+        and (count_of(reply, "command") or count_of(reply, "Command") or count_of(reply, "support"))
     ))
 
 
@@ -44,5 +44,5 @@ cdef bint is_permanent(Value* error) noexcept nogil:
     """Redis itself refused the call or failed in it. Other errors come from a proxy, and pass."""
     return not is_cluster_changing(error) and (
         refuses_command(error) or starts_with(error, "OOM") or starts_with(error, "WRONGTYPE")
-        or count_in(error, "script")
+        or count_of(error, "script")
     )

@@ -2,17 +2,17 @@
 
 cpdef enum EventKind:
     HOLD_LOST, HOLD_ABANDONED, HOLD_OVERDUE
-    CONNECT, REFRESH_ROUTES, REPLICAS_SURVEYED, REPLICAS_FELL_SHORT, RESCHEDULE, TLS_DROPPED
+    CONNECT, REFRESH_ROUTES, REPLICATION_INFO_READ, REPLICAS_FELL_SHORT, RESCHEDULE, TLS_DROPPED
     WAIT_REFUSED, INFO_REFUSED, CHANNELS_REFUSED
     ENGINE_STOPPED
 
 cdef struct Event:
-    Hook hook
+    ListNode link
     EventKind kind
     Grant* grant  # Counted among its references.
     Node* node
-    int number  # CONNECT: a bit per Role. REPLICAS_FELL_SHORT: how many acknowledged.
-    char* text  # REPLICAS_SURVEYED: the reply to INFO, which the event owns.
+    int number  # CONNECT: a bit per ConnectionRole. REPLICAS_FELL_SHORT: how many acknowledged.
+    char* text  # REPLICATION_INFO_READ: the reply to INFO, which the event owns.
     void* tls
 
 
@@ -20,10 +20,10 @@ cdef Event* emit(Engine* engine, EventKind kind, Node* node) noexcept nogil:
     cdef Event* event = <Event*>allocate(sizeof(Event))
     event.kind = kind
     event.node = node
-    list_append(&engine.events, &event.hook, event)
+    list_append(&engine.events, &event.link, event)
     if not engine.events_signalled:
         engine.events_signalled = True
-        semaphore_post(engine.events_posted)
+        semaphore_post(engine.events_semaphore)
     return event
 
 

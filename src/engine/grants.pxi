@@ -11,7 +11,7 @@ cdef int64_t TRUSTED_NS_PER_MS = MS - MS // 100
 
 cdef Grant* grant_new(Name* name, Kind kind, int group) noexcept nogil:
     """Needs no mutex. The first request that is submitted with it interns its name."""
-    cdef size_t size = sizeof(Grant) + (0 if queues_locally(kind) else sizeof(Hook))
+    cdef size_t size = sizeof(Grant) + (0 if queues_locally(kind) else sizeof(ListNode))
     cdef Grant* grant = <Grant*>allocate(size)
     grant.timer.kind = GRANT_TIMER
     grant.name = name
@@ -62,18 +62,18 @@ cdef void schedule_check(Engine* engine, Grant* grant, int64_t checked_ns) noexc
 
 cdef void begin_holding(Engine* engine, Request* request) noexcept nogil:
     cdef Grant* grant = request.grant
-    cdef Link* renewals = &node_for(engine, grant.name.slot).links[<int>RENEWING]
+    cdef Connection* renewals = &node_for(engine, grant.name.slot).conns[<int>RENEWING]
     grant.state = HELD
     grant.references += 1  # Dropped by end_holding.
     grant.depth = 1
     if not queues_locally(grant.kind):
-        list_append(&turn_of(grant.name).other_holders, <Hook*>(grant + 1), grant)
+        list_append(&contention_of(grant.name).other_holders, <ListNode*>(grant + 1), grant)
     grant.acquired_ns = engine.now_ns
     apply_lease(request)
     schedule_check(engine, grant, request.sent_ns)
-    tally(meter_of(engine, grant), LOCKS_HELD, 1)
+    increment(meter_of(engine, grant), LOCKS_HELD, 1)
     if renewals.fd < 0:  # Connecting needs the GIL, so it must not be left until it is urgent.
-        renewals.wanted = engine.nudged = True
+        renewals.wanted = engine.wakeup_needed = True
 
 
 cdef void end_holding(Engine* engine, Grant* grant, GrantState state) noexcept nogil:
@@ -82,43 +82,43 @@ cdef void end_holding(Engine* engine, Grant* grant, GrantState state) noexcept n
     grant.references -= 1
     timer_cancel(&grant.timer)
     if not queues_locally(grant.kind):
-        unhook(<Hook*>(grant + 1))
-    tally(meter_of(engine, grant), LOCKS_HELD, -1)
+        list_remove(<ListNode*>(grant + 1))
+    increment(meter_of(engine, grant), LOCKS_HELD, -1)
     record(meter_of(engine, grant), HOLD_TIME, engine.now_ns - grant.acquired_ns)
     if grant.name.holder == grant:
         grant.name.holder = NULL
 
 
-cdef void adopt(Engine* engine, Grant* grant, int64_t renew_until_ns) noexcept nogil:
+cdef void claim_grant(Engine* engine, Grant* grant, int64_t renew_until_ns) noexcept nogil:
     """A caller takes over a valid grant. Until now it was only checked: nobody could release it."""
     cdef bint late = (
-        not grant.adopted and engine.now_ns - grant.acquired_ns > check_interval_ns(engine) // 2
+        not grant.is_claimed and engine.now_ns - grant.acquired_ns > check_interval_ns(engine) // 2
     )
-    grant.adopted = True
+    grant.is_claimed = True
     grant.references += 1
     grant.renew_until_ns = max(grant.renew_until_ns, renew_until_ns)
     if late and not grant.checking:
         set_timer(engine, &grant.timer, engine.now_ns)
 
 
-cdef void report_loss(Engine* engine, Grant* grant, Tally cause) noexcept nogil:
+cdef void report_loss(Engine* engine, Grant* grant, Counter cause) noexcept nogil:
     grant.state = LOST
     grant.loss = cause
-    if grant.adopted:
-        tally(meter_of(engine, grant), cause, 1)
+    if grant.is_claimed:
+        increment(meter_of(engine, grant), cause, 1)
         emit_about(engine, HOLD_LOST, grant)
 
 
-cdef void lose(Engine* engine, Grant* grant, Tally cause) noexcept nogil:
+cdef void lose(Engine* engine, Grant* grant, Counter cause) noexcept nogil:
     """May free the grant, if the caller has no reference."""
     cdef bint kept_others_out = grant.name.holder == grant
     grant.references += 1
     end_holding(engine, grant, LOST)
     report_loss(engine, grant, cause)
-    if grant.also_read:  # The read hold keeps the hash, and so this field, from expiring.
+    if grant.has_own_reader:  # The read hold keeps the hash, and so this field, from expiring.
         give_back(engine, grant, 0)
     if kept_others_out:
-        poke_contender(engine, grant.name)
+        retry_contender(engine, grant.name)
     grant_unref(engine, grant)
 
 
@@ -135,7 +135,7 @@ cdef bint is_valid(Engine* engine, Grant* grant) noexcept nogil:
 
 cdef void grant_timer_fired(Engine* engine, Grant* grant) noexcept nogil:
     if engine.phase != RUNNING:
-        if grant.adopted:
+        if grant.is_claimed:
             lose(engine, grant, LOST_CLOSED)
         else:
             give_back(engine, grant, 0)
@@ -173,11 +173,11 @@ cdef void end_renewal(Engine* engine, Request* request) noexcept nogil:
         return
     schedule_check(engine, grant, request.sent_ns)
     if request.lease_ms:
-        tally(meter_of(engine, grant), RENEWALS, 1)
+        increment(meter_of(engine, grant), RENEWALS, 1)
         record(meter_of(engine, grant), RENEWAL_LAG, engine.now_ns - request.started_ns)
 
 
-cdef void settle_upkeep(Engine* engine, Request* request) noexcept nogil:
+cdef void settle_renewal(Engine* engine, Request* request) noexcept nogil:
     """The server's answer to a renewal, a check, an extension or a change of count."""
     cdef Grant* grant = request.grant
     if is_valid(engine, grant):
@@ -208,5 +208,5 @@ cdef void check_grants_now(Engine* engine, Node* node) noexcept nogil:
     cdef void* argument[2]
     argument[0] = engine
     argument[1] = node
-    wheel_hasten(&engine.wheel, is_grant_on, argument)
-    engine.nudged = True
+    wheel_expedite(&engine.wheel, is_grant_on, argument)
+    engine.wakeup_needed = True

@@ -10,19 +10,19 @@ cdef inline int64_t long_wait_ns(Engine* engine) noexcept nogil:
     return engine.lease_ms * MS // 6
 
 
-cdef void ring_long_waiters(Engine* engine) noexcept nogil:
+cdef void wake_long_waiters(Engine* engine) noexcept nogil:
     """Each waiter once, oldest first."""
-    cdef Hook* hook = engine.requests.next
+    cdef ListNode* link = engine.requests.next
     cdef Request* request
-    cdef int rung = 0
-    while hook.item != NULL and rung < MAX_LONG_WAITS_AT_ONCE:
-        request = <Request*>hook.item
-        hook = hook.next
+    cdef int is_signalled = 0
+    while link.item != NULL and is_signalled < MAX_LONG_WAITS_AT_ONCE:
+        request = <Request*>link.item
+        link = link.next
         if (request.waiting and request.outcome == PENDING and not request.waited_long
                 and engine.now_ns - request.started_ns >= long_wait_ns(engine)):
             request.waited_long = True
-            engine.owes_wake |= bell_ring(request.bell) == &thread_mailbox
-            rung += 1
+            engine.owes_wake |= wakeup_signal(request.wakeup) == &thread_queue
+            is_signalled += 1
 
 
 cdef void put_holding_levels(Engine* engine, Name* like, int kind, Buffer* levels) noexcept nogil:
@@ -30,10 +30,10 @@ cdef void put_holding_levels(Engine* engine, Name* like, int kind, Buffer* level
     cdef Name* name = name_find(engine, like)
     if name != NULL and name.holder != NULL:
         put(levels, <char*>&name.holder.levels, sizeof(void*))
-    if name == NULL or name.turn == NULL:
+    if name == NULL or name.contention == NULL:
         return
-    cdef Hook* hook = name.turn.other_holders.next
-    while hook.item != NULL:
-        if kind != READ or (<Grant*>hook.item).kind != READ:
-            put(levels, <char*>&(<Grant*>hook.item).levels, sizeof(void*))
-        hook = hook.next
+    cdef ListNode* link = name.contention.other_holders.next
+    while link.item != NULL:
+        if kind != READ or (<Grant*>link.item).kind != READ:
+            put(levels, <char*>&(<Grant*>link.item).levels, sizeof(void*))
+        link = link.next

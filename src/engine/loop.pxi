@@ -10,7 +10,7 @@ cdef int64_t LONGEST_DRAIN_NS = SECOND
 
 cdef struct Watched:
     Buffer fds  # pollfd structs; the first is the wakeup.
-    Buffer links  # The Link* of each.
+    Buffer conns  # The Connection* of each.
 
 
 cdef void fire_timers(Engine* engine, int limit) noexcept nogil:
@@ -26,30 +26,30 @@ cdef void fire_timers(Engine* engine, int limit) noexcept nogil:
         elif timer.kind == SUBSCRIPTION_TIMER:
             subscription_timer_fired(engine, timer)
         else:
-            doom(engine, <Link*>timer, "the server stopped answering")
+            mark_broken(engine, <Connection*>timer, "the server stopped answering")
 
 
-cdef void watch(Watched* watched, int fd, short events, Link* link) noexcept nogil:
+cdef void watch(Watched* watched, int fd, short events, Connection* conn) noexcept nogil:
     cdef pollfd entry = pollfd(fd, events, 0)
     put(&watched.fds, <char*>&entry, sizeof(pollfd))
-    put(&watched.links, <char*>&link, sizeof(Link*))
+    put(&watched.conns, <char*>&conn, sizeof(Connection*))
 
 
-cdef void serve_link(Engine* engine, Link* link, Watched* watched) noexcept nogil:
-    if link.doomed and not link.borrowed:
-        link_drop(engine, link)
-    if is_usable(engine, link):
-        fill_output(engine, link)
-        if link.output.size:
-            exchange(engine, link, SEND)
-    if is_usable(engine, link):
-        engine.nudged |= has_round(engine, link) or has_replica_check(engine, link)
-        # An idle command link is watched only for a hang-up: a lone caller's reply must not
+cdef void serve_connection(Engine* engine, Connection* conn, Watched* watched) noexcept nogil:
+    if conn.is_broken and not conn.io_in_progress:
+        connection_drop(engine, conn)
+    if is_usable(engine, conn):
+        fill_output(engine, conn)
+        if conn.output.size:
+            exchange(engine, conn, SEND)
+    if is_usable(engine, conn):
+        engine.wakeup_needed |= has_batch(engine, conn) or has_replica_check(engine, conn)
+        # An idle command connection is watched only for a hang-up: a lone caller's reply must not
         # wake this thread.
-        watch(watched, link.fd, POLLRDHUP | (POLLOUT if link.output.size else 0)
-              | (POLLIN if link.expectations.size or link.role != COMMANDING else 0), link)
-    elif link.borrowed and not link.doomed:
-        watch(watched, link.fd, POLLRDHUP, link)
+        watch(watched, conn.fd, POLLRDHUP | (POLLOUT if conn.output.size else 0)
+              | (POLLIN if conn.pending_replies.size or conn.role != COMMANDING else 0), conn)
+    elif conn.io_in_progress and not conn.is_broken:
+        watch(watched, conn.fd, POLLRDHUP, conn)
 
 
 cdef int sleep_time_ms(Engine* engine) noexcept nogil:
@@ -58,7 +58,7 @@ cdef int sleep_time_ms(Engine* engine) noexcept nogil:
     # wake this thread to tell it of a timeout.
     if engine.alarm_ms <= now_ms:
         engine.alarm_ms = wheel_next_ms(&engine.wheel)
-    if engine.nudged or engine.fresh_link != NULL or engine.wheel.sweeping != NULL:
+    if engine.wakeup_needed or engine.conn_with_work != NULL or engine.wheel.sweeping != NULL:
         return 0
     if engine.phase == DRAINING or engine.now_ns < engine.ticking_until_ns:
         return 1
@@ -69,15 +69,15 @@ cdef int sleep_time_ms(Engine* engine) noexcept nogil:
 cdef void run_once(Engine* engine, Watched* watched) noexcept nogil:
     cdef int index = 0, role
     fire_timers(engine, MAX_TIMERS_AT_ONCE)
-    if engine.now_ns >= engine.gather_until_ns:
-        end_gathering(engine)
-    engine.nudged = False
-    engine.fresh_link = NULL
-    watched.fds.size = watched.links.size = 0
-    watch(watched, engine.wakeup[0], POLLIN, NULL)
+    if engine.now_ns >= engine.coalesce_until_ns:
+        end_coalescing(engine)
+    engine.wakeup_needed = False
+    engine.conn_with_work = NULL
+    watched.fds.size = watched.conns.size = 0
+    watch(watched, engine.wakeup_fds[0], POLLIN, NULL)
     while index < engine.node_count:
         for role in range(ROLE_COUNT):
-            serve_link(engine, &engine.nodes[index].links[role], watched)
+            serve_connection(engine, &engine.nodes[index].conns[role], watched)
         ask_for_connections(engine, engine.nodes[index])
         index += 1
 
@@ -88,37 +88,37 @@ cdef void run_once(Engine* engine, Watched* watched) noexcept nogil:
     engine_unlock(engine)
     poll(fds, count, timeout_ms)
     if fds[0].revents:
-        wakeup_clear(engine.wakeup)
+        pollable_clear(engine.wakeup_fds)
     engine_lock(engine)
     engine.sleeping = False
 
-    cdef Link* link
+    cdef Connection* conn
     for index in range(1, count):
-        link = (<Link**>watched.links.data)[index]
-        if fds[index].revents & ~POLLOUT and is_usable(engine, link):
-            exchange(engine, link, RECEIVE)
+        conn = (<Connection**>watched.conns.data)[index]
+        if fds[index].revents & ~POLLOUT and is_usable(engine, conn):
+            exchange(engine, conn, RECEIVE)
 
 
 cdef bint has_work_to_finish(Engine* engine) noexcept nogil:
     """Whether anything is still being given back, or may have to be."""
-    cdef Hook* hook = engine.requests.next
+    cdef ListNode* link = engine.requests.next
     cdef Request* request
-    while hook.item != NULL:
-        request = <Request*>hook.item
+    while link.item != NULL:
+        request = <Request*>link.item
         if gives_back(request) or (request.verb == ACQUIRE and request.outcome != PENDING):
             return True
-        hook = hook.next
+        link = link.next
     return False
 
 
 cdef void conclude_all(Engine* engine, bint releases_too) noexcept nogil:
     """End requests with CLOSED. Whatever that submits goes to the end of the list."""
-    cdef Hook pending
+    cdef ListNode pending
     cdef Request* request
     list_move(&engine.requests, &pending)
     while list_first(&pending) != NULL:
         request = <Request*>list_first(&pending)
-        unhook(&request.in_engine)
+        list_remove(&request.in_engine)
         list_append(&engine.requests, &request.in_engine, request)
         if request.verb == AWAIT_CLOSE:
             if engine.phase == JOINED:
@@ -140,30 +140,30 @@ cdef void begin_closing(Engine* engine) noexcept nogil:
 
 cdef void stop(Engine* engine) noexcept nogil:
     cdef int index, role
-    cdef Link* link
+    cdef Connection* conn
     engine.phase = STOPPED
     for index in range(engine.node_count):
         for role in range(ROLE_COUNT):
-            link = &engine.nodes[index].links[role]
-            while link.borrowed:
-                rest_unlocked(engine)
-            if link.fd >= 0:
-                link_drop(engine, link)
+            conn = &engine.nodes[index].conns[role]
+            while conn.io_in_progress:
+                sleep_unlocked(engine)
+            if conn.fd >= 0:
+                connection_drop(engine, conn)
     conclude_all(engine, True)
     while list_first(&engine.subscriptions) != NULL:
         end_subscription(engine, <Subscription*>list_first(&engine.subscriptions))
     emit(engine, ENGINE_STOPPED, NULL)
 
 
-cdef void rest_unlocked(Engine* engine) noexcept nogil:
+cdef void sleep_unlocked(Engine* engine) noexcept nogil:
     engine_unlock(engine)
     usleep(1000)
     engine_lock(engine)
 
 
 cdef void* run_engine(void* argument) noexcept nogil:
-    global thread_duty
-    thread_duty = RUNNING_ENGINE
+    global thread_role
+    thread_role = RUNNING_ENGINE
     cdef Engine* engine = <Engine*>argument
     cdef Watched watched = Watched(Buffer(NULL, 0, 0), Buffer(NULL, 0, 0))
     engine_lock(engine)
@@ -174,7 +174,7 @@ cdef void* run_engine(void* argument) noexcept nogil:
     stop(engine)
     engine_unlock(engine)
     buffer_free(&watched.fds)
-    buffer_free(&watched.links)
+    buffer_free(&watched.conns)
     return NULL
 
 
@@ -186,22 +186,22 @@ cdef void prepare_for_exit(Engine* engine) noexcept nogil:
     """
     cdef int64_t until_ns = engine.now_ns + min(engine.timeout_ns, LONGEST_DRAIN_NS)
     cdef int index, role
-    cdef Link* link
-    engine.finishing = engine.nudged = True
+    cdef Connection* conn
+    engine.finishing = engine.wakeup_needed = True
     while engine.now_ns < until_ns and has_work_to_finish(engine):
-        rest_unlocked(engine)
-    engine.exiting = engine.nudged = True
+        sleep_unlocked(engine)
+    engine.exiting = engine.wakeup_needed = True
     for index in range(engine.node_count):
         for role in range(ROLE_COUNT):
-            link = &engine.nodes[index].links[role]
-            while link.borrowed and link.tls != NULL:
-                rest_unlocked(engine)
+            conn = &engine.nodes[index].conns[role]
+            while conn.io_in_progress and conn.tls != NULL:
+                sleep_unlocked(engine)
 
 
 cdef Engine* engine_new() noexcept nogil:
     cdef Engine* engine = <Engine*>allocate(sizeof(Engine))
     mutex_init(&engine.mutex)
-    engine.events_posted = semaphore_new()
+    engine.events_semaphore = semaphore_new()
     engine.alarm_ms = NEVER
     engine.wheel.swept_ms = clock_ns() // MS
     list_init(&engine.requests)
@@ -218,7 +218,7 @@ cdef void engine_free(Engine* engine) noexcept nogil:
     cdef Event* event
     while list_first(&engine.events) != NULL:
         event = <Event*>list_first(&engine.events)
-        unhook(&event.hook)
+        list_remove(&event.link)
         if event.grant != NULL:
             grant_unref(engine, event.grant)
         deallocate(event.text)
@@ -229,6 +229,6 @@ cdef void engine_free(Engine* engine) noexcept nogil:
     deallocate(engine.names.buckets)
     deallocate(engine.channels.buckets)
     buffer_free(&engine.scratch)
-    semaphore_free(engine.events_posted)
+    semaphore_free(engine.events_semaphore)
     pthread_mutex_destroy(&engine.mutex)
     deallocate(engine)

@@ -14,26 +14,26 @@ cdef enum Distribution:
     ROUND_TRIP_TIME, RENEWAL_LAG, BATCH_SIZE
     DISTRIBUTION_COUNT
 
-cdef enum Tally:
+cdef enum Counter:
     WAITERS, LOCKS_HELD
     LOST_EXPIRED, LOST_GONE, LOST_UNRENEWED, LOST_CLOSED
     WAIT_TIMEOUTS, REQUEST_TIMEOUTS, RENEWALS, HAND_OVERS, RECONNECTIONS
-    TALLY_COUNT
+    COUNTER_COUNT
 
 cdef struct Histogram:
     int64_t total
     int64_t largest
     int64_t buckets[BUCKET_COUNT]
 
-cdef struct MetricsBlock:
-    int64_t tallies[<int>TALLY_COUNT]
+cdef struct MetricsData:
+    int64_t counters[<int>COUNTER_COUNT]
     Histogram histograms[<int>DISTRIBUTION_COUNT]
 
 cdef struct Meter:
-    MetricsBlock* own  # This client's figures.
-    MetricsBlock* pooled  # NULL, or a file that outlives the process.
+    MetricsData* own  # This client's figures.
+    MetricsData* pooled  # NULL, or a file that outlives the process.
 
-METRICS_BLOCK_BYTES = sizeof(MetricsBlock)
+METRICS_BYTES = sizeof(MetricsData)
 METRICS_BUCKET_COUNT = BUCKET_COUNT
 METRICS_SUB_BUCKET_BITS = SUB_BUCKET_BITS
 METRICS_MAX_GROUPS = MAX_GROUPS
@@ -54,7 +54,7 @@ cdef inline void record(Meter* meter, Distribution distribution, int64_t sample)
         histogram_add(&meter.pooled.histograms[<int>distribution], sample)
 
 
-cdef inline void tally(Meter* meter, Tally which, int amount) noexcept nogil:
-    meter.own.tallies[<int>which] += amount
+cdef inline void increment(Meter* meter, Counter which, int amount) noexcept nogil:
+    meter.own.counters[<int>which] += amount
     if meter.pooled != NULL:
-        meter.pooled.tallies[<int>which] += amount
+        meter.pooled.counters[<int>which] += amount

@@ -76,7 +76,7 @@ cdef void name_unref(Engine* engine, Name* name) noexcept nogil:
     name.references -= 1
     if name.references == 0:
         table_remove(&engine.names, &name.entry)
-        deallocate(name.turn)
+        deallocate(name.contention)
         deallocate(name)
 
 

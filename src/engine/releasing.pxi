@@ -22,51 +22,53 @@ cdef void give_back(Engine* engine, Grant* grant, int64_t lease_ms) noexcept nog
 
 cdef void note_leftover(Request* request) noexcept nogil:
     """Until this request ends, its field may be on the server though no caller holds it."""
-    if not is_hooked(&request.in_leftovers):
-        list_append(&turn_of(request.grant.name).leftovers, &request.in_leftovers, request)
+    if not is_listed(&request.in_leftovers):
+        list_append(&contention_of(request.grant.name).leftovers, &request.in_leftovers, request)
 
 
 cdef Request* earlier_leftover(Grant* grant) noexcept nogil:
     """Later ones do not count, so that a stream of them cannot keep a caller from its answer."""
-    if grant.name.turn == NULL:
+    if grant.name.contention == NULL:
         return NULL
-    cdef Hook* hook = grant.name.turn.leftovers.next
-    while hook.item != NULL and (<Request*>hook.item).grant.number >= grant.number:
-        hook = hook.next
-    return <Request*>hook.item
+    cdef ListNode* link = grant.name.contention.leftovers.next
+    while link.item != NULL and (<Request*>link.item).grant.number >= grant.number:
+        link = link.next
+    return <Request*>link.item
 
 
-cdef Turn* turn_of(Name* name) noexcept nogil:
-    if name.turn == NULL:
-        name.turn = <Turn*>allocate(sizeof(Turn))
-        list_init(&name.turn.other_holders)
-        list_init(&name.turn.leftovers)
-    return name.turn
+cdef Contention* contention_of(Name* name) noexcept nogil:
+    if name.contention == NULL:
+        name.contention = <Contention*>allocate(sizeof(Contention))
+        list_init(&name.contention.other_holders)
+        list_init(&name.contention.leftovers)
+    return name.contention
 
 
-cdef Turn* note_rival(Name* name) noexcept nogil:
-    cdef Turn* turn = turn_of(name)
-    turn.rivals = max(1, turn.rivals)
-    return turn
+cdef Contention* note_rival(Name* name) noexcept nogil:
+    cdef Contention* contention = contention_of(name)
+    contention.rivals = max(1, contention.rivals)
+    return contention
 
 
 cdef bint turn_is_over(Engine* engine, Name* name) noexcept nogil:
-    cdef Turn* turn = turn_of(name)
-    if turn.started_ns == 0:
-        turn.started_ns = engine.now_ns
-    return engine.now_ns - turn.started_ns > (TURN_NS if turn.rivals else UNRIVALLED_TURN_NS)
+    cdef Contention* contention = contention_of(name)
+    if contention.started_ns == 0:
+        contention.started_ns = engine.now_ns
+    cdef int64_t turn_ns = TURN_NS if contention.rivals else UNRIVALLED_TURN_NS
+    return engine.now_ns - contention.started_ns > turn_ns
 
 
-cdef void stand_back(Engine* engine, Request* request) noexcept nogil:
-    cdef int64_t round_trip_ns = min(TURN_MEMORY_NS, link_for(engine, request).round_trip_ns)
-    request.grant.name.turn.yield_until_ns = engine.now_ns + 2 * round_trip_ns + YIELD_NS
+cdef void yield_to_rivals(Engine* engine, Request* request) noexcept nogil:
+    cdef int64_t round_trip_ns = min(TURN_MEMORY_NS, connection_for(engine, request).round_trip_ns)
+    request.grant.name.contention.yield_until_ns = engine.now_ns + 2 * round_trip_ns + YIELD_NS
 
 
-cdef void hear_release(Engine* engine, Request* waiter) noexcept nogil:
-    cdef Turn* turn = waiter.grant.name.turn
-    if turn != NULL and turn.courtesies and engine.now_ns >= turn.yield_until_ns:
-        turn.courtesies -= 1
-        stand_back(engine, waiter)
+cdef void handle_release_message(Engine* engine, Request* waiter) noexcept nogil:
+    cdef Contention* contention = waiter.grant.name.contention
+    if (contention != NULL and contention.releases_to_skip
+            and engine.now_ns >= contention.yield_until_ns):
+        contention.releases_to_skip -= 1
+        yield_to_rivals(engine, waiter)
     attempt(engine, waiter)
 
 
@@ -95,10 +97,10 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil:
         if successor == NULL or not queues_locally(grant.kind):
             enqueue(engine, request)
         elif turn_is_over(engine, name):
-            stand_back(engine, request)
+            yield_to_rivals(engine, request)
             enqueue(engine, request)
-        elif request.verb == RELEASE and successor.place == ASLEEP:
-            request.place = RIDING
+        elif request.verb == RELEASE and successor.state == ASLEEP:
+            request.state = IN_HAND_OVER
             set_timer(engine, &request.timer, request.give_up_ns)
             successor.predecessor = request
             successor.other_number = grant.number
@@ -120,10 +122,10 @@ cdef bint settle_hand_over(Engine* engine, Request* successor) noexcept nogil:
     cdef Request* release = successor.predecessor
     cdef bint handed_over = successor.value > 0
     successor.predecessor = NULL
-    release.place = BACKING_OFF
+    release.state = BACKING_OFF
     release.value = handed_over
     if handed_over:
-        tally(meter_of(engine, release.grant), HAND_OVERS, 1)
+        increment(meter_of(engine, release.grant), HAND_OVERS, 1)
         conclude_release(engine, release, DONE)
     else:
         settle_release(engine, release)
@@ -141,11 +143,12 @@ cdef void settle_release(Engine* engine, Request* request) noexcept nogil:
         note_rival(name)
     if others_wait or name.contender != NULL:
         if turn_is_over(engine, name):
-            name.turn.started_ns = 0
-            name.turn.rivals = min(MAX_RIVALS, max(0, request.value - 1))
-            name.turn.courtesies = max(0, name.turn.rivals - 2)  # Less us, and this release.
-            stand_back(engine, request)
-        poke_contender(engine, name)
+            name.contention.started_ns = 0
+            name.contention.rivals = min(MAX_RIVALS, max(0, request.value - 1))
+            # The server counted this client among the listeners, and one rival wins right now.
+            name.contention.releases_to_skip = max(0, name.contention.rivals - 2)
+            yield_to_rivals(engine, request)
+        retry_contender(engine, name)
     if others_wait and engine.phase == RUNNING:
         # Keeps the name, and so its turn, for a lone caller that comes straight back.
         reminder = request_new(engine, PAUSE, grant, engine.now_ns)

@@ -10,7 +10,7 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-cdef int64_t SURVEY_INTERVAL_NS = SECOND
+cdef int64_t INFO_INTERVAL_NS = SECOND
 cdef int64_t MIN_CONFIRMATION_NS = 250 * MS  # What is left of one must leave time to renew.
 cdef int64_t RELEASE_CHECK_NS = 1200 * MS  # Replicas acknowledge unasked once a second.
 
@@ -49,77 +49,77 @@ cdef bint write_counts(
     )
 
 
-cdef inline int replicas_for(Link* link, Hook* releases) noexcept nogil:
-    if link.node.refuses_wait:
+cdef inline int replicas_for(Connection* conn, ListNode* releases) noexcept nogil:
+    if conn.node.refuses_wait:
         return 0
-    return link.node.replicas.required if releases == &link.releases else link.node.replicas.present
+    return conn.node.replicas.required if releases == &conn.releases else conn.node.replicas.present
 
 
-cdef inline Hook* unconfirmed_releases(Link* link) noexcept nogil:
+cdef inline ListNode* unconfirmed_releases(Connection* conn) noexcept nogil:
     """The list that needs the fewest replicas among those that are not empty; or NULL."""
-    if list_first(&link.later_releases) != NULL:
-        return &link.later_releases
-    return &link.releases if list_first(&link.releases) != NULL else NULL
+    if list_first(&conn.later_releases) != NULL:
+        return &conn.later_releases
+    return &conn.releases if list_first(&conn.releases) != NULL else NULL
 
 
 cdef void set_replica_policy(Engine* engine, Node* node, ReplicaPolicy* policy) noexcept nogil:
     node.replicas = policy[0]
-    node.surveyed_ns = 0  # In case a replica came while this was decided.
+    node.info_asked_ns = 0  # In case a replica came while this was decided.
     if policy.present == policy.required:
         node.complete_until_ns = NEVER
     else:
         node.complete_until_ns = min(node.complete_until_ns, engine.now_ns)
 
 
-cdef void write_survey(Engine* engine, Link* link) noexcept nogil:
-    link.node.surveyed_ns = engine.now_ns
-    link.survey_wanted = False
-    if not link.node.refuses_info:
-        put_header(&link.output, c"*", 2)
-        put_word(&link.output, "INFO")
-        put_word(&link.output, "replication")
-        expect(engine, link, SURVEY, 0, False)
+cdef void write_replication_info(Engine* engine, Connection* conn) noexcept nogil:
+    conn.node.info_asked_ns = engine.now_ns
+    conn.info_wanted = False
+    if not conn.node.refuses_info:
+        put_header(&conn.output, c"*", 2)
+        put_word(&conn.output, "INFO")
+        put_word(&conn.output, "replication")
+        expect_reply(engine, conn, REPLICATION_INFO, 0, False)
 
 
-cdef void write_wait(Engine* engine, Link* link, int replicas) noexcept nogil:
-    """For 0 replicas it does not block, and still tells how many have the link's writes."""
-    put_header(&link.output, c"*", 3)
-    put_word(&link.output, "WAIT")
-    put_number(&link.output, replicas)
-    put_number(&link.output, engine.silence_ns[<int>link.role] // 2 // MS)
-    expect(engine, link, ACKNOWLEDGEMENT, replicas, False)
-    link.awaiting_replicas = True
+cdef void write_wait(Engine* engine, Connection* conn, int replicas) noexcept nogil:
+    """For 0 replicas it does not block, and still tells how many have the connection's writes."""
+    put_header(&conn.output, c"*", 3)
+    put_word(&conn.output, "WAIT")
+    put_number(&conn.output, replicas)
+    put_number(&conn.output, engine.silence_ns[<int>conn.role] // 2 // MS)
+    expect_reply(engine, conn, ACKNOWLEDGEMENT, replicas, False)
+    conn.awaiting_replicas = True
 
 
-cdef inline bint has_replica_check(Engine* engine, Link* link) noexcept nogil:
-    return link.expectations.size == 0 and (link.survey_wanted or (
-        unconfirmed_releases(link) != NULL and (link.release_check_wanted or engine.finishing)
+cdef inline bint has_replica_check(Engine* engine, Connection* conn) noexcept nogil:
+    return conn.pending_replies.size == 0 and (conn.info_wanted or (
+        unconfirmed_releases(conn) != NULL and (conn.release_check_wanted or engine.finishing)
     ))
 
 
-cdef void write_replica_check(Engine* engine, Link* link) noexcept nogil:
-    """What a link with no round to send has to ask about replicas."""
-    if link.survey_wanted:
-        write_survey(engine, link)
+cdef void write_replica_check(Engine* engine, Connection* conn) noexcept nogil:
+    """What a connection with no batch to send has to ask about replicas."""
+    if conn.info_wanted:
+        write_replication_info(engine, conn)
     else:
-        link.release_check_wanted = False
-        replicas = replicas_for(link, unconfirmed_releases(link))
-        write_wait(engine, link, replicas if engine.finishing else 0)
+        conn.release_check_wanted = False
+        replicas = replicas_for(conn, unconfirmed_releases(conn))
+        write_wait(engine, conn, replicas if engine.finishing else 0)
 
 
-cdef bint handle_survey(Engine* engine, Node* node, Value* reply) noexcept nogil:
+cdef bint handle_replication_info(Engine* engine, Node* node, Value* reply) noexcept nogil:
     """A replica that has appeared is awaited at once. Python, given the text, decides the rest."""
     if refuses_command(reply):
         node.refuses_info = True
         emit(engine, INFO_REFUSED, node)
     if reply.type != TEXT:
         return reply.type == ERROR
-    if count_in(reply, "role:slave"):
-        doom_links(engine, node)
+    if count_of(reply, "role:slave"):
+        break_connections(engine, node)
         ask_for_routes(engine)
     elif engine.follows_replicas:
-        await_new_replicas(node, count_in(reply, ",state=online"))
-        emit(engine, REPLICAS_SURVEYED, node).text = <char*>memcpy(
+        await_new_replicas(node, count_of(reply, ",state=online"))
+        emit(engine, REPLICATION_INFO_READ, node).text = <char*>memcpy(
             allocate(reply.size + 1), reply.data, reply.size
         )
     return True
@@ -133,25 +133,25 @@ cdef inline void await_new_replicas(Node* node, int listed) noexcept nogil:
 
 
 cdef void handle_acknowledgement(
-    Engine* engine, Link* link, Value* reply, int asked
+    Engine* engine, Connection* conn, Value* reply, int asked
 ) noexcept nogil:
-    cdef Node* node = link.node
+    cdef Node* node = conn.node
     cdef Request* request
     cdef int64_t acknowledgements = max(0, reply.number) if reply.type == INTEGER else 0
     cdef bint forbidden = refuses_command(reply)
-    link.awaiting_replicas = False
+    conn.awaiting_replicas = False
     if forbidden and engine.follows_replicas:
         node.refuses_wait = True
         emit(engine, WAIT_REFUSED, node)
     elif reply.type == INTEGER and acknowledgements < asked and engine.follows_replicas:
         emit(engine, REPLICAS_FELL_SHORT, node).number = acknowledgements
 
-    cdef Hook* releases = unconfirmed_releases(link)
-    while releases != NULL and (forbidden or acknowledgements >= replicas_for(link, releases)):
+    cdef ListNode* releases = unconfirmed_releases(conn)
+    while releases != NULL and (forbidden or acknowledgements >= replicas_for(conn, releases)):
         retire(engine, <Request*>list_first(releases))
-        releases = unconfirmed_releases(link)
-    while list_first(&link.unacknowledged) != NULL:
-        request = land(&link.unacknowledged)
+        releases = unconfirmed_releases(conn)
+    while list_first(&conn.unacknowledged) != NULL:
+        request = pop_request(&conn.unacknowledged)
         if write_counts(engine, node, request, acknowledgements):
             settle(engine, request)
             continue
@@ -166,18 +166,18 @@ cdef void handle_acknowledgement(
 
 cdef void conclude_release(Engine* engine, Request* release, Outcome outcome) noexcept nogil:
     """The master has run it."""
-    cdef Link* link = link_for(engine, release)
+    cdef Connection* conn = connection_for(engine, release)
     answer(engine, release, outcome)
-    cdef bint is_later = release.grant.acquired_ns > link.node.complete_until_ns
-    cdef Hook* releases = &link.later_releases if is_later else &link.releases
-    if replicas_for(link, releases) == 0:
+    cdef bint is_later = release.grant.acquired_ns > conn.node.complete_until_ns
+    cdef ListNode* releases = &conn.later_releases if is_later else &conn.releases
+    if replicas_for(conn, releases) == 0:
         retire(engine, release)
         return
-    release.place = REPLICATING
-    unhook(&release.in_leftovers)
-    list_append(releases, &release.in_link, release)
+    release.state = REPLICATING
+    list_remove(&release.in_leftovers)
+    list_append(releases, &release.in_connection, release)
     set_timer(engine, &release.timer, engine.now_ns + RELEASE_CHECK_NS)
-    engine.nudged |= engine.finishing
+    engine.wakeup_needed |= engine.finishing
 
 
 cdef void check_release(Engine* engine, Request* release) noexcept nogil:
@@ -185,5 +185,5 @@ cdef void check_release(Engine* engine, Request* release) noexcept nogil:
     if engine.now_ns >= release.grant.lease_until_ns:
         retire(engine, release)
     else:
-        link_for(engine, release).release_check_wanted = True
+        connection_for(engine, release).release_check_wanted = True
         set_timer(engine, &release.timer, engine.now_ns + RELEASE_CHECK_NS)

@@ -5,11 +5,11 @@ from libc.stdint cimport int64_t
 cdef int64_t LARGEST_ANSWER = <int64_t>1 << 62
 
 
-cdef inline Request* land(Hook* requests) noexcept nogil:
+cdef inline Request* pop_request(ListNode* requests) noexcept nogil:
     """Take the oldest request out of flight. The caller must settle it or send it again."""
     cdef Request* request = <Request*>list_first(requests)
-    unhook(&request.in_link)
-    request.place = BACKING_OFF
+    list_remove(&request.in_connection)
+    request.state = BACKING_OFF
     return request
 
 
@@ -19,41 +19,43 @@ cdef void settle(Engine* engine, Request* request) noexcept nogil:
     elif gives_back(request):
         settle_release(engine, request)
     elif request.verb == RENEW or request.verb == RECOUNT:
-        settle_upkeep(engine, request)
+        settle_renewal(engine, request)
     elif request.value == ANSWER_NAME_IN_USE:
         conclude(engine, request, NAME_IN_USE)
     else:
         if request.verb == FORCE and request.detail:
             if request.value > 0 and request.grant.name.holder != NULL:
                 lose(engine, request.grant.name.holder, LOST_GONE)
-            poke_contender(engine, request.grant.name)
+            retry_contender(engine, request.grant.name)
             request.value |= request.uncertain  # An earlier send may have done it.
         conclude(engine, request, DONE)
 
 
 cdef void handle_result(
-    Engine* engine, Link* link, Request* request, int64_t value, bint acknowledged
+    Engine* engine, Connection* conn, Request* request, int64_t value, bint acknowledged
 ) noexcept nogil:
     request.value = value
     request.redirected_to = NULL
     request.with_source = False
     if request.verb == ACQUIRE and request.sent_ns >= request.deadline_ns:
-        request.enlisted = False  # A last attempt takes itself off the list.
+        request.listed_on_server = False  # A last attempt takes itself off the list.
     if request.predecessor != NULL and not settle_hand_over(engine, request):
         return
     if value <= 0 or not needs_replicas(request):
         settle(engine, request)
     elif acknowledged:
-        request.place = IN_FLIGHT
-        list_append(&link.unacknowledged, &request.in_link, request)
-    elif write_counts(engine, link.node, request, 0):
+        request.state = IN_FLIGHT
+        list_append(&conn.unacknowledged, &request.in_connection, request)
+    elif write_counts(engine, conn.node, request, 0):
         settle(engine, request)
     else:  # No WAIT was sent, and one has since become necessary.
         request.uncertain = True
         resend(engine, request)
 
 
-cdef void handle_failed_call(Engine* engine, Link* link, Value* error, int count) noexcept nogil:
+cdef void handle_failed_call(
+    Engine* engine, Connection* conn, Value* error, int count
+) noexcept nogil:
     cdef Request* request
     cdef Node* node = NULL
     cdef bint was_by_slot = engine.calls_by_slot
@@ -66,12 +68,12 @@ cdef void handle_failed_call(Engine* engine, Link* link, Value* error, int count
     elif starts_with(error, "CLUSTERDOWN"):
         ask_for_routes(engine)
     elif stale_connection:
-        doom_links(engine, link.node)
+        break_connections(engine, conn.node)
     elif split and count > 1:
         engine.calls_by_slot = True
 
     for _ in range(count):
-        request = land(&link.in_flight)
+        request = pop_request(&conn.in_flight)
         if node != NULL and count > 1 and starts_with(error, "ASK"):
             # Before Redis 7 this means only that some key is missing. The others may still be
             # held here, and would look free on the node that imports the slot.
@@ -87,7 +89,7 @@ cdef void handle_failed_call(Engine* engine, Link* link, Value* error, int count
             continue
         note_problem(request, error.data, error.size)
         if split and count == 1:
-            request.enlisted = False
+            request.listed_on_server = False
             conclude(engine, request, SPLIT_SLOTS)
         elif split or (count > 1 and starts_with(error, "TRYAGAIN")):
             request.alone = was_by_slot or not split
@@ -112,66 +114,67 @@ cdef void handle_failed_call(Engine* engine, Link* link, Value* error, int count
 
 
 cdef bint handle_results(
-    Engine* engine, Link* link, Value* reply, Expectation* expectation
+    Engine* engine, Connection* conn, Value* reply, PendingReply* pending
 ) noexcept nogil:
     cdef int64_t values[MAX_CALL_OPERATIONS]
     cdef Value value
     cdef int index
     if reply.type == ERROR:
-        link.in_flight_count -= expectation.count
-        handle_failed_call(engine, link, reply, expectation.count)
+        conn.in_flight_count -= pending.count
+        handle_failed_call(engine, conn, reply, pending.count)
         return True
     # Nothing is believed until all of it has the right shape. A lone answer may come bare.
-    if (reply.number if reply.type == ARRAY else 1) != expectation.count:
+    if (reply.number if reply.type == ARRAY else 1) != pending.count:
         return False
-    for index in range(expectation.count):
+    for index in range(pending.count):
         value = take_value(reply) if reply.type == ARRAY else reply[0]
         if value.type != INTEGER or not -LARGEST_ANSWER < value.number < LARGEST_ANSWER:
             return False
         values[index] = value.number
-    link.in_flight_count -= expectation.count
-    link.round_trip_ns = engine.now_ns - expectation.sent_ns
-    record(&engine.meters[0], ROUND_TRIP_TIME, link.round_trip_ns)
-    for index in range(expectation.count):
-        handle_result(engine, link, land(&link.in_flight), values[index], expectation.acknowledged)
+    conn.in_flight_count -= pending.count
+    conn.round_trip_ns = engine.now_ns - pending.sent_ns
+    record(&engine.meters[0], ROUND_TRIP_TIME, conn.round_trip_ns)
+    for index in range(pending.count):
+        request = pop_request(&conn.in_flight)
+        handle_result(engine, conn, request, values[index], pending.acknowledged)
     return True
 
 
-cdef bint handle_input(Engine* engine, Link* link) noexcept nogil:
+cdef bint handle_input(Engine* engine, Connection* conn) noexcept nogil:
     """Act on every whole reply. False if the connection can no longer be trusted."""
     cdef size_t used = 0, met = 0
     cdef ssize_t step
     cdef Value reply
-    cdef Expectation expectation
+    cdef PendingReply pending
     cdef bint sound = True
-    while sound and not link.doomed:
-        step = read_reply(link.input.data + used, link.input.size - used, &reply)
+    while sound and not conn.is_broken:
+        step = read_reply(conn.input.data + used, conn.input.size - used, &reply)
         if step <= 0:
             sound = step == INCOMPLETE
             break
         used += step
-        if link.role == LISTENING:
+        if conn.role == LISTENING:
             if reply.type == ERROR and (is_transient(&reply) or needs_new_connection(&reply)):
                 # There is no telling which subscription was turned away, so all are made again.
-                doom(engine, link, "the server turned a subscription away")
+                mark_broken(engine, conn, "the server turned a subscription away")
             else:
-                handle_push(engine, link, &reply)
+                handle_push(engine, conn, &reply)
             continue
-        if met == link.expectations.size:
+        if met == conn.pending_replies.size:
             return False
-        expectation = (<Expectation*>(link.expectations.data + met))[0]
-        met += sizeof(Expectation)
-        if expectation.what == RESULTS:
-            sound = handle_results(engine, link, &reply, &expectation)
-        elif expectation.what == SURVEY:
-            sound = handle_survey(engine, link.node, &reply)
-        elif expectation.what == ACKNOWLEDGEMENT:
-            handle_acknowledgement(engine, link, &reply, expectation.count)
-    buffer_consume(&link.input, used)
-    buffer_consume(&link.expectations, met)
+        pending = (<PendingReply*>(conn.pending_replies.data + met))[0]
+        met += sizeof(PendingReply)
+        if pending.what == RESULTS:
+            sound = handle_results(engine, conn, &reply, &pending)
+        elif pending.what == REPLICATION_INFO:
+            sound = handle_replication_info(engine, conn.node, &reply)
+        elif pending.what == ACKNOWLEDGEMENT:
+            handle_acknowledgement(engine, conn, &reply, pending.count)
+    buffer_consume(&conn.input, used)
+    buffer_consume(&conn.pending_replies, met)
     if used:
-        link.heard_ns = engine.now_ns
-        timer_cancel(&link.timer)
-        if link.expectations.size:
-            watch_for_silence(engine, link)
+        conn.heard_ns = engine.now_ns
+        timer_cancel(&conn.timer)
+        if conn.pending_replies.size:
+            watch_for_silence(engine, conn)
     return sound

@@ -41,7 +41,7 @@ cdef void submit(Engine* engine, Request* request) noexcept nogil:
         grant.references += 1
 
     if request.verb == AWAIT_CLOSE:
-        request.place = ASLEEP
+        request.state = ASLEEP
         if engine.phase == JOINED:
             conclude(engine, request, DONE)
     elif request.verb == RELEASE or request.verb == LINGER:
@@ -63,37 +63,37 @@ cdef void submit(Engine* engine, Request* request) noexcept nogil:
 
 
 cdef void sleep_until(Engine* engine, Request* request, int64_t wake_ns) noexcept nogil:
-    request.place = ASLEEP
+    request.state = ASLEEP
     set_timer(engine, &request.timer, wake_ns)
 
 
-cdef inline Link* link_for(Engine* engine, Request* request) noexcept nogil:
+cdef inline Connection* connection_for(Engine* engine, Request* request) noexcept nogil:
     cdef Node* node = request.redirected_to
     if node == NULL:
         node = node_for(engine, request.grant.name.slot)
     # A caller's own check follows its earlier commands; the watchdog's never waits behind them.
     if request.verb == RENEW and not request.detail:
-        return &node.links[<int>RENEWING]
+        return &node.conns[<int>RENEWING]
     # A server that has become unsafe still serves the locks that are held there.
     if node.is_unsafe and (gives_back(request) or request.grant.state != WANTED):
-        return &node.links[<int>RENEWING]
-    return &node.links[<int>COMMANDING]
+        return &node.conns[<int>RENEWING]
+    return &node.conns[<int>COMMANDING]
 
 
 cdef void enqueue(Engine* engine, Request* request) noexcept nogil:
-    cdef Link* link = link_for(engine, request)
-    request.place = QUEUED
-    unhook(&request.in_link)
-    list_append(&link.queue, &request.in_link, request)
-    if engine.exiting and link.tls != NULL:
-        set_problem(link.node, "TLS cannot be used while the interpreter exits")
+    cdef Connection* conn = connection_for(engine, request)
+    request.state = QUEUED
+    list_remove(&request.in_connection)
+    list_append(&conn.queue, &request.in_connection, request)
+    if engine.exiting and conn.tls != NULL:
+        set_problem(conn.node, "TLS cannot be used while the interpreter exits")
         request.give_up_ns = engine.now_ns
     set_timer(engine, &request.timer, request.give_up_ns)
-    if link.role == COMMANDING and gathers(engine):
+    if conn.role == COMMANDING and coalesces(engine):
         return
-    if engine.fresh_link != NULL and engine.fresh_link != link:
-        engine.nudged = True
-    engine.fresh_link = link
+    if engine.conn_with_work != NULL and engine.conn_with_work != conn:
+        engine.wakeup_needed = True
+    engine.conn_with_work = conn
 
 
 cdef inline bint is_acquisition(Request* request) noexcept nogil:
@@ -111,44 +111,44 @@ cdef void answer(Engine* engine, Request* request, Outcome outcome) noexcept nog
     request.outcome = outcome
     if is_acquisition(request):
         end_acquisition(engine, request)
-    if request.verb == ACQUIRE and request.place == IN_FLIGHT:
+    if request.verb == ACQUIRE and request.state == IN_FLIGHT:
         note_leftover(request)
-    if request.bell != NULL:
-        engine.owes_wake |= bell_ring(request.bell) == &thread_mailbox
+    if request.wakeup != NULL:
+        engine.owes_wake |= wakeup_signal(request.wakeup) == &thread_queue
 
 
 cdef void retire(Engine* engine, Request* request) noexcept nogil:
-    request.place = RETIRED
+    request.state = RETIRED
     timer_cancel(&request.timer)
-    unhook(&request.in_link)
-    unhook(&request.in_engine)
-    unhook(&request.in_leftovers)
+    list_remove(&request.in_connection)
+    list_remove(&request.in_engine)
+    list_remove(&request.in_leftovers)
     if request.predecessor != NULL:
         cancel_hand_over(engine, request)
     if request.outcome != DONE and request.verb == ACQUIRE:
-        if request.uncertain or request.enlisted:
+        if request.uncertain or request.listed_on_server:
             give_back(engine, request.grant, request.lease_ms)
     elif request.verb == RENEW and not request.detail:
         end_renewal(engine, request)
     if engine.phase == DRAINING:
-        engine.nudged = True
-    if request.bell == NULL:
+        engine.wakeup_needed = True
+    if request.wakeup == NULL:
         request_free(engine, request)
 
 
 cdef void conclude(Engine* engine, Request* request, Outcome outcome) noexcept nogil:
     """Answer, and retire unless a reply is still to come. May free the request."""
     answer(engine, request, outcome)
-    if request.place == IN_FLIGHT or request.place == RIDING:
+    if request.state == IN_FLIGHT or request.state == IN_HAND_OVER:
         timer_cancel(&request.timer)
     else:
         retire(engine, request)
 
 
-cdef void detach(Engine* engine, Request* request) noexcept nogil:
+cdef void drop_caller(Engine* engine, Request* request) noexcept nogil:
     """The caller lets go of a request, answered or not."""
-    request.bell = NULL
-    if request.place == RETIRED:
+    request.wakeup = NULL
+    if request.state == RETIRED:
         request_free(engine, request)
     elif request.outcome == PENDING and (is_acquisition(request) or request.grant == NULL
                                          or request.verb == FORCE):
@@ -168,7 +168,7 @@ cdef inline void note_text(Request* request, const char* problem) noexcept nogil
 
 cdef bint is_wanted(Engine* engine, Request* request) noexcept nogil:
     """Called as a request leaves flight without a result. If False, it has been retired."""
-    request.place = BACKING_OFF
+    request.state = BACKING_OFF
     if request.verb == RELEASE:
         note_leftover(request)
     elif request.outcome != PENDING and not gives_back(request):
@@ -209,11 +209,11 @@ cdef void redirect(Engine* engine, Request* request, Node* asked) noexcept nogil
 
 cdef bint survives_time_out(Engine* engine, Request* request) noexcept nogil:
     """Tell the caller. A release keeps trying for as long as its key could last."""
-    cdef Node* node = link_for(engine, request).node
+    cdef Node* node = connection_for(engine, request).node
     if request.problem == NULL and node.problem[0]:
         note_text(request, node.problem)
-    if request.outcome == PENDING and request.bell != NULL:
-        tally(meter_of(engine, request.grant), REQUEST_TIMEOUTS, 1)
+    if request.outcome == PENDING and request.wakeup != NULL:
+        increment(meter_of(engine, request.grant), REQUEST_TIMEOUTS, 1)
     if gives_back(request) and engine.now_ns < request.grant.lease_until_ns:
         answer(engine, request, UNAVAILABLE)
         request.give_up_ns = request.grant.lease_until_ns
@@ -226,13 +226,13 @@ cdef bint survives_time_out(Engine* engine, Request* request) noexcept nogil:
 cdef void request_timer_fired(Engine* engine, Request* request) noexcept nogil:
     if request.verb == PAUSE:
         conclude(engine, request, DONE)
-    elif request.place == PARKED:
+    elif request.state == PARKED:
         review_parked(engine, request)
-    elif request.place == ASLEEP:
+    elif request.state == ASLEEP:
         attempt(engine, request)
-    elif request.place == BACKING_OFF:
+    elif request.state == BACKING_OFF:
         resend(engine, request)
-    elif request.place == REPLICATING:
+    elif request.state == REPLICATING:
         check_release(engine, request)
     else:
         survives_time_out(engine, request)

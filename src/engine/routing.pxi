@@ -16,7 +16,7 @@ cdef inline Node* node_for(Engine* engine, uint16_t slot) noexcept nogil:
 cdef Node* node_at(Engine* engine, const char* address, size_t size) noexcept nogil:
     """Found or made. Nodes last as long as the engine; NULL when there are too many."""
     cdef Node* node
-    cdef Link* link
+    cdef Connection* conn
     cdef int index
     for index in range(engine.node_count):
         node = engine.nodes[index]
@@ -30,16 +30,16 @@ cdef Node* node_at(Engine* engine, const char* address, size_t size) noexcept no
     node.index = engine.node_count
     node.complete_until_ns = NEVER
     for index in range(ROLE_COUNT):
-        link = &node.links[index]
-        link.timer.kind = LINK_TIMER
-        link.node = node
-        link.role = <Role>index
-        link.fd = -1
-        list_init(&link.queue)
-        list_init(&link.in_flight)
-        list_init(&link.unacknowledged)
-        list_init(&link.releases)
-        list_init(&link.later_releases)
+        conn = &node.conns[index]
+        conn.timer.kind = CONNECTION_TIMER
+        conn.node = node
+        conn.role = <ConnectionRole>index
+        conn.fd = -1
+        list_init(&conn.queue)
+        list_init(&conn.in_flight)
+        list_init(&conn.unacknowledged)
+        list_init(&conn.releases)
+        list_init(&conn.later_releases)
     engine.nodes[engine.node_count] = node
     engine.node_count += 1
     return node
@@ -65,7 +65,7 @@ cdef Node* follow_redirection(Engine* engine, Value* error) noexcept nogil:
 cdef void apply_routes(Engine* engine, Route* routes, int count) noexcept nogil:
     """Learn a Cluster's layout, and move queued work and subscriptions to match."""
     cdef char has_slots[MAX_NODES]
-    cdef Hook queue
+    cdef ListNode queue
     cdef Request* request
     cdef Node* node
     cdef int index, role, slot
@@ -85,9 +85,9 @@ cdef void apply_routes(Engine* engine, Route* routes, int count) noexcept nogil:
 
     for index in range(engine.node_count):
         if not has_slots[index]:
-            doom_links(engine, engine.nodes[index])
+            break_connections(engine, engine.nodes[index])
         for role in range(ROLE_COUNT):
-            list_move(&engine.nodes[index].links[role].queue, &queue)
+            list_move(&engine.nodes[index].conns[role].queue, &queue)
             while list_first(&queue) != NULL:
                 request = <Request*>list_first(&queue)
                 request.redirected_to = NULL
@@ -95,24 +95,24 @@ cdef void apply_routes(Engine* engine, Route* routes, int count) noexcept nogil:
     restore_subscriptions(engine, NULL)
 
 
-cdef void doom_links(Engine* engine, Node* node) noexcept nogil:
+cdef void break_connections(Engine* engine, Node* node) noexcept nogil:
     cdef int role
     for role in range(ROLE_COUNT):
-        node.links[role].doomed = node.links[role].fd >= 0
-    engine.nudged = True
+        node.conns[role].is_broken = node.conns[role].fd >= 0
+    engine.wakeup_needed = True
 
 
 cdef void ask_for_connections(Engine* engine, Node* node) noexcept nogil:
     cdef int roles = 0, role
-    cdef Link* link
+    cdef Connection* conn
     if node.connecting:
         return
     for role in range(ROLE_COUNT):
-        link = &node.links[role]
-        if link.fd < 0 and (link.wanted or list_first(&link.queue) != NULL):
+        conn = &node.conns[role]
+        if conn.fd < 0 and (conn.wanted or list_first(&conn.queue) != NULL):
             roles |= 1 << role
-        link.wanted = False
-    if roles & (1 << <int>COMMANDING) and node.links[<int>RENEWING].fd < 0:
+        conn.wanted = False
+    if roles & (1 << <int>COMMANDING) and node.conns[<int>RENEWING].fd < 0:
         roles |= 1 << <int>RENEWING  # Before the first acquire: later the GIL may not be had.
     if roles:
         node.connecting = True
@@ -121,21 +121,21 @@ cdef void ask_for_connections(Engine* engine, Node* node) noexcept nogil:
 
 cdef void reject_queued(Engine* engine, Node* node, Outcome outcome) noexcept nogil:
     """Connecting failed in a way that retries will not mend, so new callers are told at once."""
-    cdef Hook* hook = node.links[<int>COMMANDING].queue.next
+    cdef ListNode* link = node.conns[<int>COMMANDING].queue.next
     cdef Request* request
     node.is_unsafe = outcome == UNSAFE
-    while hook.item != NULL:
-        request = <Request*>hook.item
-        if link_for(engine, request) == &node.links[<int>RENEWING]:
-            hook = hook.next
+    while link.item != NULL:
+        request = <Request*>link.item
+        if connection_for(engine, request) == &node.conns[<int>RENEWING]:
+            link = link.next
             enqueue(engine, request)
             continue
         if request.outcome != PENDING or gives_back(request) or (
             request.waiting and outcome == UNAVAILABLE
         ):
-            hook = hook.next
+            link = link.next
             continue
         note_text(request, node.problem)
         answer(engine, request, outcome)  # May queue the next contender, which is met in turn.
-        hook = hook.next
+        link = link.next
         retire(engine, request)

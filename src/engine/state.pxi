@@ -10,11 +10,11 @@ cpdef enum Kind:
     FAIR, FENCED_FAIR, READ, WRITE, FENCED_WRITE
 
 cpdef enum Verb:
-    # Within a round, calls go out in this order, so a release precedes the next acquire.
+    # Within a batch, calls go out in this order, so a release precedes the next acquire.
     RELEASE, LINGER, HAND_OVER, RECOUNT, ACQUIRE, RENEW, INSPECT, FORCE
     PAUSE, AWAIT_CLOSE  # These two never reach a server.
 
-cpdef enum Role:
+cpdef enum ConnectionRole:
     RENEWING, COMMANDING, LISTENING  # In the order in which they are connected.
 
 cpdef enum Outcome:
@@ -30,55 +30,55 @@ cdef enum:
     PROBLEM_BYTES = 320
 
 cdef enum TimerKind:
-    REQUEST_TIMER, GRANT_TIMER, SUBSCRIPTION_TIMER, LINK_TIMER
+    REQUEST_TIMER, GRANT_TIMER, SUBSCRIPTION_TIMER, CONNECTION_TIMER
 
 cdef enum GrantState:
     WANTED, HELD, RELEASED, LOST
 
-cdef enum Place:
+cdef enum RequestState:
     STAGED  # Built by a caller, and not yet submitted.
     PARKED  # Behind the contender for its name.
     ASLEEP  # Until a release message or its timer.
     QUEUED
     IN_FLIGHT  # Also while it awaits a replica's acknowledgement.
     BACKING_OFF
-    RIDING  # A release that travels inside the next waiter's hand-over.
+    IN_HAND_OVER  # A release that travels inside the next waiter's hand-over.
     REPLICATING  # A release that has been answered, and that the replicas may still lack.
     RETIRED  # The engine is done with it.
 
-cdef enum Expected:
-    RESULTS, SURVEY, ACKNOWLEDGEMENT, ANYTHING
+cdef enum ReplyType:
+    RESULTS, REPLICATION_INFO, ACKNOWLEDGEMENT, ANYTHING
 
 # The collector can run a finalizer, and so a lock's release, on any thread that has the GIL.
 # These threads must not then wait for themselves.
-cdef enum Duty:
+cdef enum ThreadRole:
     CALLING, SUPERVISING, RUNNING_ENGINE
 
 cdef enum Phase:
     RUNNING, DRAINING, STOPPED, JOINED
 
 # How this client shares a contended name with others: see releasing.pxi.
-cdef struct Turn:
+cdef struct Contention:
     int64_t started_ns  # Since when it has kept the lock from them; or 0.
-    int64_t yield_until_ns  # Local waiters stand back until then.
+    int64_t yield_until_ns  # Local waiters make no attempt until then.
     int rivals  # Other clients that wanted it at the end of the last turn.
-    int courtesies  # How many more of their releases it leaves to the others.
-    Hook other_holders  # The held grants of kinds that do not queue in the process.
-    Hook leftovers  # Requests whose field may be on the server though no caller holds it.
+    int releases_to_skip  # How many more of their releases it leaves to the others.
+    ListNode other_holders  # The held grants of kinds that do not queue in the process.
+    ListNode leftovers  # Requests whose field may be on the server though no caller holds it.
 
 # A key that this client holds, wants or asks about. Its bytes follow the struct. There is a Name
 # and a Grant for every held lock, so both are kept small.
 cdef struct Name:
     Entry entry
     Grant* holder  # The valid local holder, for kinds that queue in the process.
-    Request* contender  # The first local waiter. Its `in_name` rings through the rest, in order.
-    Turn* turn  # NULL until the name is contended.
+    Request* contender  # The first local waiter. The rest follow it through `in_name`.
+    Contention* contention  # NULL until the name is contended.
     uint32_t references  # Grants. 0 until it is in Engine.names.
     uint16_t slot
     uint8_t has_brace
 
 # One outermost hold, from its first attempt on: one field in the lock's hash. For a kind that does
-# not queue in the process, its Hook in Turn.other_holders follows the struct.
+# not queue in the process, its ListNode in Contention.other_holders follows the struct.
 cdef struct Grant:
     Timer timer  # The next check, or else the end of validity.
     Name* name
@@ -91,25 +91,25 @@ cdef struct Grant:
     uint32_t references  # Requests, events and Holds.
     uint32_t depth
     uint8_t state  # A GrantState.
-    uint8_t loss  # The Tally that says why it was lost.
+    uint8_t loss  # The Counter that says why it was lost.
     uint8_t kind
     uint8_t group
-    uint8_t adopted  # A caller has been handed it.
-    uint8_t also_read  # A write lock whose owner has taken the read lock under it.
+    uint8_t is_claimed  # A caller has been handed it.
+    uint8_t has_own_reader  # A write lock whose owner has taken the read lock under it.
     uint8_t checking  # A renewal is under way.
 
 cdef struct Request:
     Timer timer
-    Hook in_engine  # Engine.requests; before that, its caller's staged list.
-    Hook in_link
-    Hook in_name
-    Hook in_subscription
-    Hook in_leftovers
+    ListNode in_engine  # Engine.requests; before that, its caller's staged list.
+    ListNode in_connection
+    ListNode in_name
+    ListNode in_subscription
+    ListNode in_leftovers
     Engine* engine
     Grant* grant
-    Bell* bell  # NULL once no caller waits for it; it is then freed as it retires.
+    Wakeup* wakeup  # NULL once no caller waits for it; it is then freed as it retires.
     Verb verb
-    Place place
+    RequestState state
     Outcome outcome
     int64_t value  # The script's answer.
     char* problem  # Why it last failed, or NULL.
@@ -117,7 +117,7 @@ cdef struct Request:
     int64_t lease_ms  # 0: leave the expiry alone.
     int64_t detail  # The verb's own argument: see the scripts.
     uint64_t other_number  # The field of a predecessor, or of the owner's write lock.
-    Request* predecessor  # The release that rides in this acquire.
+    Request* predecessor  # The release that travels inside this acquire.
     Subscription* subscription
     Node* redirected_to  # By ASK, for one attempt.
 
@@ -126,16 +126,16 @@ cdef struct Request:
     int64_t give_up_ns  # The end of this attempt and its retries.
     int64_t sent_ns
     int64_t confirmed_until_ns  # Limits the validity that its result gives.
-    uint64_t sent_at_stir
+    uint64_t notifications_at_send
     int prompt_retries  # Since it last paused.
 
     bint reenters
     bint counted  # A re-entry that has raised its grant's depth.
     bint waiting  # It has found the lock busy, so it rides out outages until its deadline.
     bint waited_long  # Owned by the GIL: see long_waits.pxi.
-    bint poked  # The lock was freed here while its attempt was under way.
+    bint retry_pending  # The lock was freed here while its attempt was under way.
     bint uncertain  # It may have run without our learning the result.
-    bint enlisted  # The server lists it as a waiter.
+    bint listed_on_server  # The server lists it as a waiter.
     bint alone  # Sent in a call of its own, to isolate a failure.
     bint with_source  # The server lacks its script.
 
@@ -143,43 +143,43 @@ cdef struct Request:
 cdef struct Subscription:
     Entry entry
     Timer timer  # Ends it a little after its last waiter leaves.
-    Hook in_engine
-    Hook waiters
-    Link* link  # Where it was last subscribed, if that connection still stands.
-    uint64_t stirred_at  # Engine.stirs at its last message or confirmation.
+    ListNode in_engine
+    ListNode waiters
+    Connection* conn  # Where it was last subscribed, if that connection still stands.
+    uint64_t notified_at  # Engine.notifications at its last message or confirmation.
     uint16_t slot
     bint confirmed  # The server has accepted it.
 
-# One reply that a link is owed.
-cdef struct Expectation:
-    Expected what
+# One reply that a connection is owed.
+cdef struct PendingReply:
+    ReplyType what
     int count  # The requests that it answers, or the replicas that were asked for.
     bint acknowledged  # A WAIT follows it.
     int64_t sent_ns
 
-cdef struct Link:
+cdef struct Connection:
     Timer timer  # Drops the connection when replies stop.
     Node* node
-    Role role
+    ConnectionRole role
     int fd  # -1 when down. Only the engine's thread closes it.
     void* tls  # NULL, or a Python object that owns `fd`.
-    bint borrowed  # Someone is doing I/O, and owns `output` and `input` without the mutex.
-    bint doomed
+    bint io_in_progress  # Someone is doing I/O, and owns `output` and `input` without the mutex.
+    bint is_broken
     bint wanted
     bint ever_connected
     bint awaiting_replicas
-    bint survey_wanted
+    bint info_wanted
     bint release_check_wanted
     bint has_one_server  # Proven: otherwise a proxy may send a call to the shard of its first key.
     Buffer output
     Buffer input
-    Buffer expectations  # Expectation structs, oldest first.
-    Buffer outbox  # Commands of a listening link that are not yet in `output`.
-    Hook queue
-    Hook in_flight
-    Hook unacknowledged
-    Hook releases  # Those that are REPLICATING, until every required replica has them.
-    Hook later_releases  # The same for grants made since a replica went missing, which it lacks.
+    Buffer pending_replies  # PendingReply structs, oldest first.
+    Buffer outbox  # Commands of a listening connection that are not yet in `output`.
+    ListNode queue
+    ListNode in_flight
+    ListNode unacknowledged
+    ListNode releases  # Those that are REPLICATING, until every required replica has them.
+    ListNode later_releases  # The same for grants made since a replica went missing.
     int in_flight_count
     int64_t round_trip_ns
     int64_t heard_ns
@@ -194,7 +194,7 @@ cdef struct ReplicaPolicy:
     char problem[PROBLEM_BYTES]  # What to tell a caller whose write did not count.
 
 cdef struct Node:
-    Link links[ROLE_COUNT]
+    Connection conns[ROLE_COUNT]
     Engine* engine
     char* address  # "host:port" in a Cluster. Node 0 has "": wherever the client was pointed.
     int index
@@ -204,8 +204,8 @@ cdef struct Node:
     bint refuses_wait
     bint refuses_info
     bint lacks_channels
-    bint is_unsafe  # It takes no new locks, so its command link is not connected.
-    int64_t surveyed_ns
+    bint is_unsafe  # It takes no new locks, so its command connection is not connected.
+    int64_t info_asked_ns
     char problem[PROBLEM_BYTES]
 
 cdef struct Engine:
@@ -217,9 +217,9 @@ cdef struct Engine:
     int64_t silence_ns[ROLE_COUNT]
     bint follows_replicas
     bint broadcasts
-    int wakeup[2]
+    int wakeup_fds[2]
     pthread_t thread
-    Semaphore events_posted
+    Semaphore events_semaphore
 
     pthread_mutex_t mutex
     int64_t now_ns  # Read afresh by engine_lock. The bare mutex is for work that needs no time.
@@ -229,23 +229,23 @@ cdef struct Engine:
     bint exiting  # The interpreter is going: the GIL, and so TLS, is out of bounds.
 
     bint sleeping
-    int64_t wakers  # Atomic: threads about to write to `wakeup`, which must stay open for them.
-    bint nudged  # The thread has something new to look at.
+    int64_t wakers  # Atomic: threads about to write to wakeup_fds, which must stay open.
+    bint wakeup_needed  # The thread has something new to look at.
     int64_t alarm_ms  # The thread looks at the wheel no later than this.
-    Link* fresh_link  # Was given work in this critical section.
-    bint gathering  # The caller now submitting knows that more callers are about to.
-    int gathered  # Commands held back for them.
-    int64_t gather_until_ns
+    Connection* conn_with_work  # Was given work in this critical section.
+    bint coalescing  # The caller now submitting knows that more callers are about to.
+    int coalesced  # Commands held back for them.
+    int64_t coalesce_until_ns
     int64_t ticking_until_ns  # The thread wakes every millisecond, to enforce that limit.
     bint owes_wake  # Must call wake_threads after unlocking.
 
-    Hook requests
-    Hook events
+    ListNode requests
+    ListNode events
     bint events_signalled
     Table names
     Table channels
-    Hook subscriptions
-    uint64_t stirs
+    ListNode subscriptions
+    uint64_t notifications
     Buffer scratch
     bint refresh_asked
     bint channels_refused
@@ -267,9 +267,9 @@ cdef inline void engine_lock(Engine* engine) noexcept nogil:
 
 cdef inline void engine_unlock(Engine* engine) noexcept nogil:
     """Unlock, then wake whoever this critical section made work for."""
-    engine.nudged |= engine.fresh_link != NULL
-    engine.fresh_link = NULL
-    cdef bint wake_engine = engine.nudged and engine.sleeping
+    engine.wakeup_needed |= engine.conn_with_work != NULL
+    engine.conn_with_work = NULL
+    cdef bint wake_engine = engine.wakeup_needed and engine.sleeping
     cdef bint wake_callers = engine.owes_wake
     if wake_engine:
         engine.sleeping = False
@@ -277,7 +277,7 @@ cdef inline void engine_unlock(Engine* engine) noexcept nogil:
     engine.owes_wake = False
     pthread_mutex_unlock(&engine.mutex)
     if wake_engine:
-        wakeup_set(engine.wakeup)
+        pollable_set(engine.wakeup_fds)
         atomic_add(&engine.wakers, -1)
     if wake_callers:
         wake_threads(1)
@@ -290,7 +290,7 @@ cdef inline void set_timer(Engine* engine, Timer* timer, int64_t due_ns) noexcep
     wheel_set(&engine.wheel, timer, (due_ns + MS - 1) // MS)
     if timer.due_ms < engine.alarm_ms:
         engine.alarm_ms = timer.due_ms
-        engine.nudged = True
+        engine.wakeup_needed = True
 
 
 cdef inline bint queues_locally(int kind) noexcept nogil:

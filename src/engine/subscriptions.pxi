@@ -42,77 +42,77 @@ cdef bint listen(Engine* engine, Request* request) noexcept nogil:
         timer_cancel(&request.subscription.timer)
         list_append(&request.subscription.waiters, &request.in_subscription, request)
     subscribe(engine, request.subscription)
-    return request.subscription.stirred_at > request.sent_at_stir
+    return request.subscription.notified_at > request.notifications_at_send
 
 
 cdef void stop_listening(Engine* engine, Request* request) noexcept nogil:
     cdef Subscription* subscription = request.subscription
     if subscription != NULL:
-        unhook(&request.in_subscription)
+        list_remove(&request.in_subscription)
         request.subscription = NULL
         if list_first(&subscription.waiters) == NULL:
             set_timer(engine, &subscription.timer, engine.now_ns + SUBSCRIPTION_LINGER_NS)
 
 
 cdef void tell_listener(
-    Engine* engine, Link* link, const char* command, const char* argument, size_t size
+    Engine* engine, Connection* conn, const char* command, const char* argument, size_t size
 ) noexcept nogil:
     # Not straight into `output`, which the engine's thread may be sending without the mutex.
-    put_header(&link.outbox, c"*", 2)
-    put_word(&link.outbox, command)
-    put_argument(&link.outbox, argument, size)
-    engine.nudged = True
+    put_header(&conn.outbox, c"*", 2)
+    put_word(&conn.outbox, command)
+    put_argument(&conn.outbox, argument, size)
+    engine.wakeup_needed = True
 
 
 cdef void unsubscribe(Engine* engine, Subscription* subscription) noexcept nogil:
     cdef char* channel = channel_bytes(subscription)
     cdef size_t size = subscription.entry.size
-    if subscription.link != NULL:
-        tell_listener(engine, subscription.link, "UNSUBSCRIBE", channel, size)
+    if subscription.conn != NULL:
+        tell_listener(engine, subscription.conn, "UNSUBSCRIBE", channel, size)
         if engine.clustered:
-            tell_listener(engine, subscription.link, "SUNSUBSCRIBE", channel, size)
-        subscription.link = NULL
+            tell_listener(engine, subscription.conn, "SUNSUBSCRIBE", channel, size)
+        subscription.conn = NULL
 
 
 cdef void subscribe(Engine* engine, Subscription* subscription) noexcept nogil:
     """See that it is subscribed, on a live connection to the node that has its slot."""
-    cdef Link* link = &node_for(engine, subscription.slot).links[<int>LISTENING]
+    cdef Connection* conn = &node_for(engine, subscription.slot).conns[<int>LISTENING]
     cdef char* channel = channel_bytes(subscription)
-    if subscription.link == link:
-        if engine.now_ns - link.heard_ns > PING_AFTER_NS:
-            link.heard_ns = engine.now_ns
-            tell_listener(engine, link, "PING", "", 0)
+    if subscription.conn == conn:
+        if engine.now_ns - conn.heard_ns > PING_AFTER_NS:
+            conn.heard_ns = engine.now_ns
+            tell_listener(engine, conn, "PING", "", 0)
         return
     unsubscribe(engine, subscription)
-    if link.node.lacks_channels:
-        note_channels_refused(engine, link.node)
+    if conn.node.lacks_channels:
+        note_channels_refused(engine, conn.node)
         return
-    if link.fd < 0:
-        link.wanted = engine.nudged = True
+    if conn.fd < 0:
+        conn.wanted = engine.wakeup_needed = True
         return
-    subscription.link = link
-    tell_listener(engine, link, "SUBSCRIBE", channel, subscription.entry.size)
+    subscription.conn = conn
+    tell_listener(engine, conn, "SUBSCRIBE", channel, subscription.entry.size)
     if engine.clustered:
-        tell_listener(engine, link, "SSUBSCRIBE", channel, subscription.entry.size)
+        tell_listener(engine, conn, "SSUBSCRIBE", channel, subscription.entry.size)
 
 
-cdef void restore_subscriptions(Engine* engine, Link* dropped) noexcept nogil:
+cdef void restore_subscriptions(Engine* engine, Connection* dropped) noexcept nogil:
     """After a change of connections or routes. `dropped` may be NULL."""
-    cdef Hook* hook = engine.subscriptions.next
+    cdef ListNode* link = engine.subscriptions.next
     cdef Subscription* subscription
-    while hook.item != NULL:
-        subscription = <Subscription*>hook.item
-        if subscription.link == dropped:
-            subscription.link = NULL
+    while link.item != NULL:
+        subscription = <Subscription*>link.item
+        if subscription.conn == dropped:
+            subscription.conn = NULL
         if list_first(&subscription.waiters) != NULL:
             subscribe(engine, subscription)
-        hook = hook.next
+        link = link.next
 
 
 cdef void end_subscription(Engine* engine, Subscription* subscription) noexcept nogil:
     unsubscribe(engine, subscription)
     timer_cancel(&subscription.timer)
-    unhook(&subscription.in_engine)
+    list_remove(&subscription.in_engine)
     table_remove(&engine.channels, &subscription.entry)
     deallocate(subscription)
 
@@ -121,38 +121,38 @@ cdef void subscription_timer_fired(Engine* engine, Timer* timer) noexcept nogil:
     end_subscription(engine, <Subscription*>(<char*>timer - sizeof(Entry)))
 
 
-cdef void stir(Engine* engine, Subscription* subscription) noexcept nogil:
-    cdef Hook* hook = subscription.waiters.next
-    engine.stirs += 1
-    subscription.stirred_at = engine.stirs
-    while hook.item != NULL:
-        if (<Request*>hook.item).place == ASLEEP:
-            hear_release(engine, <Request*>hook.item)
-        hook = hook.next
+cdef void notify_waiters(Engine* engine, Subscription* subscription) noexcept nogil:
+    cdef ListNode* link = subscription.waiters.next
+    engine.notifications += 1
+    subscription.notified_at = engine.notifications
+    while link.item != NULL:
+        if (<Request*>link.item).state == ASLEEP:
+            handle_release_message(engine, <Request*>link.item)
+        link = link.next
 
 
 cdef void note_channels_refused(Engine* engine, Node* node) noexcept nogil:
     """Those that are asleep until a message start to poll."""
-    cdef Hook* hook = engine.subscriptions.next
+    cdef ListNode* link = engine.subscriptions.next
     if engine.channels_refused:
         return
     engine.channels_refused = True
     emit(engine, CHANNELS_REFUSED, node)
-    while hook.item != NULL:
-        stir(engine, <Subscription*>hook.item)
-        hook = hook.next
+    while link.item != NULL:
+        notify_waiters(engine, <Subscription*>link.item)
+        link = link.next
 
 
-cdef void handle_push(Engine* engine, Link* link, Value* push) noexcept nogil:
+cdef void handle_push(Engine* engine, Connection* conn, Value* push) noexcept nogil:
     """Whatever arrives on a listening connection. Only what names one of our channels matters."""
     if push.type == ERROR:
         if starts_with(push, "MOVED "):
             ask_for_routes(engine)
         elif not (
-            count_in(push, "SSUBSCRIBE") or count_in(push, "SUNSUBSCRIBE")  # Before Redis 7.
+            count_of(push, "SSUBSCRIBE") or count_of(push, "SUNSUBSCRIBE")  # Before Redis 7.
             or refuses_writes(push)  # Which is also the answer to PING.
         ):
-            note_channels_refused(engine, link.node)
+            note_channels_refused(engine, conn.node)
     if push.type != ARRAY or push.number != 3:
         return
     cdef Value kind = take_value(push)
@@ -164,7 +164,7 @@ cdef void handle_push(Engine* engine, Link* link, Value* push) noexcept nogil:
     )
     if subscription == NULL:
         return
-    if starts_with(&kind, "sunsubscribe") and subscription.link == link:
+    if starts_with(&kind, "sunsubscribe") and subscription.conn == conn:
         ask_for_routes(engine)  # The slot has moved, and the new routes will move the channel.
     subscription.confirmed = True
-    stir(engine, subscription)
+    notify_waiters(engine, subscription)

@@ -33,24 +33,24 @@ cdef inline ssize_t socket_result(ssize_t moved) noexcept nogil:
     return 0 if moved < 0 and (errno == EAGAIN or errno == EINTR) else BROKEN
 
 
-cdef ssize_t transport_send(Link* link, char* data, size_t size) noexcept nogil:
-    if link.tls != NULL:
-        return move_through_tls(link.tls, data, size, True)
-    return socket_result(send(link.fd, data, size, MSG_NOSIGNAL))
+cdef ssize_t transport_send(Connection* conn, char* data, size_t size) noexcept nogil:
+    if conn.tls != NULL:
+        return move_through_tls(conn.tls, data, size, True)
+    return socket_result(send(conn.fd, data, size, MSG_NOSIGNAL))
 
 
-cdef ssize_t transport_receive(Link* link, char* data, size_t size) noexcept nogil:
+cdef ssize_t transport_receive(Connection* conn, char* data, size_t size) noexcept nogil:
     """`size` exceeds a TLS record, so nothing is left decrypted where poll cannot see it."""
-    if link.tls != NULL:
-        return move_through_tls(link.tls, data, size, False)
-    return socket_result(recv(link.fd, data, size, 0))
+    if conn.tls != NULL:
+        return move_through_tls(conn.tls, data, size, False)
+    return socket_result(recv(conn.fd, data, size, 0))
 
 
-cdef void transport_close(Engine* engine, Link* link) noexcept nogil:
+cdef void transport_close(Engine* engine, Connection* conn) noexcept nogil:
     """Unlike the others, with the mutex."""
-    shutdown(link.fd, SHUT_RDWR)
-    forget_private_fd(link.fd, link.tls == NULL)
-    if link.tls != NULL:
-        emit(engine, TLS_DROPPED, link.node).tls = link.tls
-    link.fd = -1
-    link.tls = NULL
+    shutdown(conn.fd, SHUT_RDWR)
+    forget_private_fd(conn.fd, conn.tls == NULL)
+    if conn.tls != NULL:
+        emit(engine, TLS_DROPPED, conn.node).tls = conn.tls
+    conn.fd = -1
+    conn.tls = NULL

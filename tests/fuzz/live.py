@@ -9,7 +9,7 @@ import gc
 import itertools
 
 import fastlock
-from fastlock._core import _live_blocks
+from fastlock._core import _live_allocations
 from fastlock.testing import RedisServer
 from tests.fuzz.mutation import EDGE_NUMBERS, bulk, mutated, some_reply
 from tests.support.proxy import Proxy
@@ -105,4 +105,4 @@ def _works(client, name):
 
 def _collected_blocks():
     gc.collect()
-    return _live_blocks()
+    return _live_allocations()

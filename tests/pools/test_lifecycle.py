@@ -205,7 +205,7 @@ def test_a_client_frees_its_threads_sockets_and_memory(server, rival, ending):
     run_program(
         f"""
         import gc, os, fastlock
-        from fastlock._core import _live_blocks
+        from fastlock._core import _live_allocations
         from tests.support.waiting import wait_until
 
         def use():
@@ -222,7 +222,7 @@ def test_a_client_frees_its_threads_sockets_and_memory(server, rival, ending):
             use()
         wait_until(lambda: resources() == before)
         # One block is left: the list of descriptors that a fork closes.
-        wait_until(lambda: (gc.collect(), _live_blocks())[1] <= 1)
+        wait_until(lambda: (gc.collect(), _live_allocations())[1] <= 1)
         """,
         server.url,
     )

@@ -83,7 +83,7 @@ cdef class Interrupt:
         self.flag = True
         for job in list(self.waiting):
             (<Acquire>job).interrupted = True
-            (<Acquire>job).sleeper.ring()
+            (<Acquire>job).waiter.wake()
 
     def clear(self):
         self.flag = False
@@ -94,7 +94,7 @@ cdef class Interrupt:
 
 @cython.final
 @cython.freelist(64)
-cdef class Terms:
+cdef class AcquireOptions:
     cdef readonly Owner owner
     cdef readonly int64_t deadline_ns
     cdef readonly int64_t lease_ms  # 0: the watchdog renews.
@@ -106,62 +106,62 @@ cdef class Terms:
     cdef Interrupt interrupt
     cdef bint awaited
     cdef bint cancel_on_lost
-    cdef bint insists  # Busy is LockTimeout rather than None.
+    cdef bint raises_when_busy  # Busy is LockTimeout rather than None.
     cdef bint logged_wait
-    cdef Terms call  # For a member, the terms that the caller gave.
+    cdef AcquireOptions call  # For a member, the options that the caller gave.
     cdef object majority_key  # For a member of a RedLock, that lock's key.
 
-    cdef inline Terms of_call(self):
+    cdef inline AcquireOptions of_call(self):
         return self if self.call is None else self.call
 
     cdef inline bint is_endless(self) noexcept:
         return self.deadline_ns == NEVER and self.interrupt is None
 
     def for_member(self, int64_t deadline_ns, majority_key=None):
-        """The terms on which a composite lock takes one of its members."""
-        cdef Terms terms = Terms.__new__(Terms)
-        terms.call = self.of_call()
-        terms.majority_key = majority_key
-        terms.owner = self.owner
-        terms.awaited = self.awaited
-        terms.cancel_on_lost = self.cancel_on_lost
-        terms.called_ns = clock_ns()
-        terms.deadline_ns = min(deadline_ns, self.deadline_ns)
-        terms.lease_ms = self.lease_ms
-        terms.max_hold_ns = self.max_hold_ns
-        terms.interrupt = self.interrupt
-        return terms
+        """The options on which a composite lock takes one of its members."""
+        cdef AcquireOptions options = AcquireOptions.__new__(AcquireOptions)
+        options.call = self.of_call()
+        options.majority_key = majority_key
+        options.owner = self.owner
+        options.awaited = self.awaited
+        options.cancel_on_lost = self.cancel_on_lost
+        options.called_ns = clock_ns()
+        options.deadline_ns = min(deadline_ns, self.deadline_ns)
+        options.lease_ms = self.lease_ms
+        options.max_hold_ns = self.max_hold_ns
+        options.interrupt = self.interrupt
+        return options
 
 
-cpdef Terms make_terms(
+cpdef AcquireOptions make_options(
     bint awaited, object wait=None, object lease=None, object max_hold=None,
-    object on_lost=None, Interrupt interrupt=None, bint cancel_on_lost=True, bint insists=False,
-    object min_hold=None,
+    object on_lost=None, Interrupt interrupt=None, bint cancel_on_lost=True,
+    bint raises_when_busy=False, object min_hold=None,
 ):
-    cdef Terms terms = Terms.__new__(Terms)
-    terms.called_ns = clock_ns()
-    terms.deadline_ns = NEVER
-    terms.max_hold_ns = NOT_GIVEN
+    cdef AcquireOptions options = AcquireOptions.__new__(AcquireOptions)
+    options.called_ns = clock_ns()
+    options.deadline_ns = NEVER
+    options.max_hold_ns = NOT_GIVEN
     if wait is not None:
-        terms.deadline_ns = after(terms.called_ns, duration_ns(wait, "wait", True))
-    if terms.deadline_ns > terms.called_ns:
+        options.deadline_ns = after(options.called_ns, duration_ns(wait, "wait", True))
+    if options.deadline_ns > options.called_ns:
         cap_ns = get_value(deadline_cap)
         if cap_ns is not None:
-            terms.deadline_ns = min(terms.deadline_ns, <int64_t>cap_ns)
+            options.deadline_ns = min(options.deadline_ns, <int64_t>cap_ns)
     if lease is not None:
-        terms.lease_ms = lease_ms(lease)
+        options.lease_ms = lease_ms(lease)
     if max_hold is not None:
-        terms.max_hold_ns = duration_ns(max_hold, "max_hold", True)
+        options.max_hold_ns = duration_ns(max_hold, "max_hold", True)
     if min_hold is not None:
-        terms.min_hold_ns = duration_ns(min_hold, "min_hold")
+        options.min_hold_ns = duration_ns(min_hold, "min_hold")
     if on_lost is not None:
         if not callable(on_lost):
             raise TypeError(f"on_lost must be a function that takes the hold, not {on_lost!r}")
-        terms.on_lost = on_lost
-        terms.loop = _get_running_loop() if awaited else None
-    terms.interrupt = interrupt
-    terms.cancel_on_lost = cancel_on_lost
-    terms.insists = insists
-    terms.awaited = awaited
-    terms.owner = current_owner()
-    return terms
+        options.on_lost = on_lost
+        options.loop = _get_running_loop() if awaited else None
+    options.interrupt = interrupt
+    options.cancel_on_lost = cancel_on_lost
+    options.raises_when_busy = raises_when_busy
+    options.awaited = awaited
+    options.owner = current_owner()
+    return options

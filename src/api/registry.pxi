@@ -1,6 +1,6 @@
 # Each owner's open holds, so that `lock.unlock()` and re-entry can find them.
 #
-# The ledger is also what keeps a hold alive, and so renewed, for as long as its owner could still
+# The registry is also what keeps a hold alive, and so renewed, for as long as its owner could still
 # release it. A hold that is neither here nor reachable is abandoned: see BaseHold.__del__.
 
 cimport cython
@@ -14,7 +14,7 @@ from fastlock._log import log
 
 @cython.final
 @cython.internal
-cdef class Ledger:
+cdef class HoldRegistry:
     cdef dict by_owner  # Owner -> key -> the newest hold, with older ones `below` it.
     cdef dict run_out  # (Owner, key) -> sequence -> weak reference to a fixed lease that ended.
     cdef uint32_t sequence
@@ -79,7 +79,7 @@ cdef class Ledger:
         if not self.unstack(hold):
             self._forget((hold.owner, hold.key), hold.sequence, None)
 
-    cdef weaken(self, BaseHold hold):
+    cdef keep_weakly(self, BaseHold hold):
         """A fixed lease that has run out is remembered only while its Hold is reachable."""
         place = (hold.owner, hold.key)
         reference = ref(hold, partial(self._forget, place, hold.sequence))

@@ -114,7 +114,7 @@ cdef inline bint starts_with(Value* value, const char* prefix) noexcept nogil:
     return value.size >= strlen(prefix) and memcmp(value.data, prefix, strlen(prefix)) == 0
 
 
-cdef int count_in(Value* value, const char* phrase) noexcept nogil:
+cdef int count_of(Value* value, const char* phrase) noexcept nogil:
     cdef size_t size = strlen(phrase), start = 0
     cdef int count = 0
     while start + size <= value.size:

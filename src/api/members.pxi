@@ -23,11 +23,11 @@ cdef class Quorum(Job):
         self.needed = needed
         self.spare = len(jobs) - needed
 
-    cdef bint advance(self, Sleeper sleeper) except -1:
+    cdef bint advance(self, Waiter waiter) except -1:
         cdef Job job
         cdef list running = []
         for job in self.running:
-            if not job.poll(sleeper):
+            if not job.poll(waiter):
                 running.append(job)
             elif job.error is None:
                 self.needed -= 1
@@ -45,8 +45,8 @@ cdef class Quorum(Job):
 
 @cython.final
 @cython.internal
-cdef class Group:
-    cdef list members
+cdef class Members:
+    cdef list holds
     cdef list joining  # Acquire jobs that had not answered when the quorum was reached.
     cdef int quorum
     cdef bint released
@@ -57,7 +57,7 @@ cdef class Group:
         cdef list none_yet = []
         joining, self.joining = self.joining, none_yet  # Taken, so that no other thread polls them.
         for job in joining:
-            if not job.poll(job.sleeper):
+            if not job.poll(job.waiter):
                 job.keep_running()
             elif job.value is not None:
                 (<BaseHold>job.value).get_extras().whole_ref = self.hold_ref
@@ -66,59 +66,60 @@ cdef class Group:
             elif not job.finished:
                 self.joining.append(job)
             elif job.value is not None:
-                self.members.append(job.value)
+                self.holds.append(job.value)
 
-    cdef int64_t left_ns(self) except -1:
+    cdef int64_t remaining_ns(self) except -1:
         if self.joining:
             self.admit_latecomers()
-        spans_ns = sorted([(<BaseHold>member).left_ns() for member in self.members])
+        spans_ns = sorted([(<BaseHold>member).remaining_ns() for member in self.holds])
         return spans_ns[-self.quorum]
 
-    cdef Quorum release(self, Sleeper sleeper):
+    cdef Quorum release(self, Waiter waiter):
         cdef Job job
         self.released = True
         for job in self.joining:
             job.abandon()
         self.joining = []
-        jobs = [release_of(member) for member in reversed(self.members)]
+        jobs = [release_of(member) for member in reversed(self.holds)]
         for job in jobs:
-            job.poll(sleeper)
+            job.poll(waiter)
         return Quorum(jobs, self.quorum)
 
     cdef Quorum extend(self, int64_t lease_ms):
-        return Quorum([Extend(member, lease_ms) for member in self.members], self.quorum)
+        return Quorum([Extend(member, lease_ms) for member in self.holds], self.quorum)
 
 
 @cython.final
 cdef class Combine(Job):
     """Make one hold of the members' holds. The result is None if too few of them still stand."""
     cdef Target target
-    cdef Terms terms
-    cdef Group group
+    cdef AcquireOptions options
+    cdef Members members
 
     def __cinit__(
-        self, Target target not None, Terms terms not None, list members, int quorum, list joining
+        self, Target target not None, AcquireOptions options not None, list holds, int quorum,
+        list joining,
     ):
         self.target = target
-        self.terms = terms
-        self.group = Group.__new__(Group)
-        self.group.members = [<BaseHold?>member for member in members]
-        self.group.joining = [<Acquire?>job for job in joining]
-        self.group.quorum = quorum
+        self.options = options
+        self.members = Members.__new__(Members)
+        self.members.holds = [<BaseHold?>member for member in holds]
+        self.members.joining = [<Acquire?>job for job in joining]
+        self.members.quorum = quorum
 
-    cdef bint advance(self, Sleeper sleeper) except -1:
-        cdef Group group = self.group
-        for job in group.joining:
-            (<Job>job).poll(sleeper)  # One that has not begun has no sleeper of its own yet.
-        if group.left_ns() <= 0:  # Which also sees that the latecomers' wins are renewed.
+    cdef bint advance(self, Waiter waiter) except -1:
+        cdef Members members = self.members
+        for job in members.joining:
+            (<Job>job).poll(waiter)  # One that has not begun has no waiter of its own yet.
+        if members.remaining_ns() <= 0:  # Which also sees that the latecomers' wins are renewed.
             return True
-        cdef BaseHold hold = make_hold(self.target, self.target.client._session(), self.terms)
-        hold.get_extras().group = group
-        group.hold_ref = ref(hold)
-        hold.session.ledger.add(hold)
+        cdef BaseHold hold = make_hold(self.target, self.target.client._session(), self.options)
+        hold.get_extras().members = members
+        members.hold_ref = ref(hold)
+        hold.session.registry.add(hold)
         self.value = hold
-        for member in group.members:
-            (<BaseHold>member).get_extras().whole_ref = group.hold_ref
+        for member in members.holds:
+            (<BaseHold>member).get_extras().whole_ref = members.hold_ref
         hold.review_members()  # One may have been lost before it knew whom to tell.
         return True
 

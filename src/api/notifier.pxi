@@ -1,0 +1,113 @@
+# An event loop's queue: one descriptor that wakes all of its rung waiters in one callback.
+# A notifier and its waiters are used only on their loop's thread.
+
+cimport cython
+from cpython.exc cimport PyErr_SetFromErrno
+from posix.unistd cimport close
+
+cdef extern from "Python.h":
+    int PyContext_Enter(object context) except -1
+    int PyContext_Exit(object context) except -1
+
+
+@cython.internal
+cdef class LoopWaiter(Waiter):
+    cdef LoopNotifier notifier
+
+    cdef bint suspend(self, LoopNotifier notifier) except -1:
+        """Submit what is staged, and sleep until notified. False if it was signalled already."""
+        if list_first(&notifier.delivering) != NULL:
+            self.coalesce()
+        else:
+            self.flush()
+        self.notifier = notifier
+        notifier.waiters.add(self)
+        if wakeup_arm(&self.wakeup, &notifier.queue):
+            return True
+        notifier.waiters.discard(self)
+        return False
+
+    cdef unsuspend(self):
+        if self.notifier is not None and self.generation == fork_generation:
+            wakeup_disarm(&self.wakeup)
+            self.notifier.waiters.discard(self)
+
+    cdef resume(self):
+        raise NotImplementedError
+
+
+@cython.final
+@cython.no_gc_clear
+@cython.internal
+cdef class LoopNotifier:
+    cdef WakeupQueue queue
+    cdef ListNode delivering
+    cdef set waiters  # Keeps them, and so their tasks, alive.
+    cdef object loop
+    cdef object stop_watching
+    cdef unsigned int generation
+    cdef object __weakref__
+
+    def __cinit__(self, loop):
+        self.loop = loop
+        self.waiters = set()
+        self.generation = fork_generation
+        list_init(&self.queue.runnable)
+        list_init(&self.delivering)
+        if pollable_open(self.queue.fds) < 0:
+            self.queue.fds[0] = self.queue.fds[1] = -1
+            PyErr_SetFromErrno(OSError)
+
+    def __del__(self):
+        for waiter in list(self.waiters or ()):  # Its loop was closed under them.
+            (<LoopWaiter>waiter).unsuspend()
+
+    def __dealloc__(self):
+        if self.waiters is None:  # __cinit__ never ran.
+            return
+        close(self.queue.fds[0])
+        if self.queue.fds[1] != self.queue.fds[0]:
+            close(self.queue.fds[1])
+
+    cdef inline bint serves(self, object loop) noexcept:
+        return self.loop is loop and self.generation == fork_generation
+
+    def deliver_reentrantly(self):
+        """With nest_asyncio, a task that is resumed here may run the loop, and so this reader,
+        again. The reader's context cannot be entered twice, so it is left meanwhile."""
+        context = <object>running_context()
+        PyContext_Exit(context)
+        try:
+            self.deliver()
+        finally:
+            PyContext_Enter(context)
+
+    cpdef deliver(self):
+        """The descriptor stays readable until the last waiter's turn. So if a task raises Ctrl-C
+        or SystemExit, or runs a nested loop, the rest are resumed by the next call."""
+        cdef LoopWaiter waiter
+        if self.generation != fork_generation:  # The descriptor's signals are the parent's.
+            if self.stop_watching is not None:
+                self.stop_watching()
+            return
+        if list_first(&self.delivering) == NULL:
+            pthread_mutex_lock(&wakeup_mutex)
+            list_move(&self.queue.runnable, &self.delivering)
+            pthread_mutex_unlock(&wakeup_mutex)
+            self.clear_if_delivered()
+        try:
+            while self.generation == fork_generation and list_first(&self.delivering) != NULL:
+                waiter = <LoopWaiter>(<Wakeup*>list_first(&self.delivering)).waiter
+                waiter.unsuspend()
+                self.clear_if_delivered()
+                waiter.resume()
+        finally:
+            send_coalesced()
+
+    cdef inline void clear_if_delivered(self) noexcept:
+        if list_first(&self.delivering) == NULL:
+            pthread_mutex_lock(&wakeup_mutex)
+            if list_first(&self.queue.runnable) == NULL:
+                pollable_clear(self.queue.fds)
+                self.queue.is_draining = False
+            pthread_mutex_unlock(&wakeup_mutex)
