@@ -7,7 +7,7 @@ core = Extension(
     "fastlock._core",
     ["src/_core.pyx"],
     include_dirs=["src/base"],
-    depends=glob("src/*/*"),
+    depends=glob("src/**/*.*", recursive=True),
     extra_compile_args=["-O3", "-g1", "-pthread"],
     extra_link_args=["-pthread"],
 )

@@ -33,13 +33,15 @@ class Verb(enum.IntEnum):
     RELEASE = 0
     LINGER = 1
     HAND_OVER = 2
-    RECOUNT = 3
-    ACQUIRE = 4
-    RENEW = 5
-    INSPECT = 6
-    FORCE = 7
-    PAUSE = 8
-    AWAIT_CLOSE = 9
+    LEAVE = 3
+    REENTER = 4
+    ACQUIRE = 5
+    RENEW = 6
+    EXTEND = 7
+    INSPECT = 8
+    FORCE = 9
+    PAUSE = 10
+    AWAIT_CLOSE = 11
 
 class ConnectionRole(enum.IntEnum):
     RENEWING = 0
@@ -247,7 +249,7 @@ class Steps(Job[_T]):
 
 @final
 class Query(Job[int]):
-    def __new__(cls, target: NamedTarget, verb: Verb, detail: int = ...) -> Self: ...
+    def __new__(cls, target: NamedTarget, verb: Verb, fingerprint: int = ...) -> Self: ...
 
 @final
 class Pause(Job[None]):

@@ -45,6 +45,11 @@ def _action(kind: Kind, verb: Verb, file: str, action: str, *keys: str) -> None:
     _define(kind, verb, source, ARGUMENTS_OF_AN_ACTION, action, *keys)
 
 
+def _action_of(verb: Verb) -> str:
+    shared = {Verb.LEAVE: "recount", Verb.REENTER: "recount", Verb.EXTEND: "renew"}
+    return shared.get(verb, verb.name.lower())
+
+
 def define_scripts() -> None:
     # The plain lock's scripts are the default. They name only the lock's own key, so holds are
     # renewed even while their slot migrates.
@@ -52,9 +57,10 @@ def define_scripts() -> None:
         _define(kind, Verb.ACQUIRE, _source("acquire"), "FL")
         _define(kind, Verb.RELEASE, _source("announce", "release"), "FC")
         _define(kind, Verb.RENEW, _source("renew"), "FL")
+        _define(kind, Verb.EXTEND, _source("renew"), "FL")
         _define(kind, Verb.HAND_OVER, HAND_OVER, "FLOD")
-        for verb in (Verb.LINGER, Verb.RECOUNT, Verb.INSPECT, Verb.FORCE):
-            _action(kind, verb, "plain", verb.name.lower())
+        for verb in (Verb.LINGER, Verb.LEAVE, Verb.REENTER, Verb.INSPECT, Verb.FORCE):
+            _action(kind, verb, "plain", _action_of(verb))
 
     _action(Kind.STRIPE, Verb.ACQUIRE, "plain", "acquire_any")
     _action(Kind.FENCED, Verb.ACQUIRE, "plain", "acquire", TOKEN_KEY)
@@ -69,5 +75,14 @@ def define_scripts() -> None:
         _action(Kind.FENCED_WRITE, verb, "read_write", f"write_{action}", *CLAIM_KEYS, *token_key)
     for kind in (Kind.WRITE, Kind.FENCED_WRITE):
         _action(kind, Verb.INSPECT, "read_write", "write_inspect", *CLAIM_KEYS)
-    for verb in (Verb.ACQUIRE, Verb.RELEASE, Verb.RENEW, Verb.RECOUNT, Verb.INSPECT, Verb.FORCE):
-        _action(Kind.READ, verb, "read_write", f"read_{verb.name.lower()}", *CLAIM_KEYS)
+    for verb in (
+        Verb.ACQUIRE,
+        Verb.RELEASE,
+        Verb.RENEW,
+        Verb.EXTEND,
+        Verb.LEAVE,
+        Verb.REENTER,
+        Verb.INSPECT,
+        Verb.FORCE,
+    ):
+        _action(Kind.READ, verb, "read_write", f"read_{_action_of(verb)}", *CLAIM_KEYS)

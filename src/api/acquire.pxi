@@ -101,18 +101,17 @@ cdef class Acquire(Call):
                 refuse_wait_on_own_hold(target, self.session, options)
 
         if self.outer is not None:
-            request = self.stage(waiter, RECOUNT, self.outer.grant, clock_ns())
-            request.reenters = True
+            request = self.stage(waiter, REENTER, self.outer.grant, clock_ns())
         else:
             grant = grant_new(name_copy(target.encoded), target.kind, target.group)
             grant.number = self.session.next_number()
             request = self.stage(waiter, ACQUIRE, grant, clock_ns())
             request.deadline_ns = options.deadline_ns
             # The stripes of one try share their options, whose address ties them together.
-            request.detail = target.token_ttl_ms
+            request.token_ttl_ms = target.token_ttl_ms
             if target.kind == STRIPE:
-                request.detail = <size_t><void*>options
-            request.other_number = writer_number
+                request.choice = <size_t><void*>options
+            request.writer_number = writer_number
         request.lease_ms = max(options.lease_ms or engine.lease_ms, options.min_hold_ns // MS)
         self.give_up_ns = self.give_up_ns or request.give_up_ns
         if options.interrupt is not None:

@@ -57,7 +57,7 @@ cdef class Call(Job):
         self.request = NULL
         self.waiter.flush()
         engine_lock(self.session.engine)
-        if request.outcome == DONE and is_acquisition(request):
+        if request.outcome == DONE and request.verb in (ACQUIRE, REENTER):
             give_back(self.session.engine, request.grant, 0)
         drop_caller(self.session.engine, request)
         engine_unlock(self.session.engine)
@@ -77,19 +77,19 @@ cdef class Query(Call):
     """Ask about a lock, or break it. The result is the script's answer."""
     cdef NamedTarget target
     cdef Verb verb
-    cdef int64_t detail
+    cdef int64_t fingerprint
 
-    def __cinit__(self, NamedTarget target not None, Verb verb, int64_t detail=0):
+    def __cinit__(self, NamedTarget target not None, Verb verb, int64_t fingerprint=0):
         self.target = target
         self.verb = verb
-        self.detail = detail
+        self.fingerprint = fingerprint
 
     cdef bint advance(self, Waiter waiter) except -1:
         cdef Grant* grant
         if self.request == NULL:
             self.session = self.target.client._session()
             grant = grant_new(name_copy(self.target.encoded), self.target.kind, self.target.group)
-            self.stage(waiter, self.verb, grant, clock_ns()).detail = self.detail
+            self.stage(waiter, self.verb, grant, clock_ns()).fingerprint = self.fingerprint
             return False
         if not self.collect():
             return False

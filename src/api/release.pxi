@@ -131,7 +131,6 @@ cdef class Extend(HoldCall):
         if self.hold.grant == NULL:
             self.members = self.hold.extras.members.extend(self.lease_ms)
             return self.settle(waiter)
-        request = self.stage(waiter, RENEW, self.hold.grant, clock_ns())
+        request = self.stage(waiter, EXTEND, self.hold.grant, clock_ns())
         request.lease_ms = self.lease_ms
-        request.detail = True  # A caller's, not the watchdog's.
         return False

@@ -13,6 +13,17 @@ cdef struct Watched:
     Buffer conns  # The Connection* of each.
 
 
+cdef void request_timer_fired(Engine* engine, Request* request) noexcept nogil:
+    if request.state == PARKED or request.state == ASLEEP:
+        handlers_of(request).on_timer(engine, request)
+    elif request.state == BACKING_OFF:
+        resend(engine, request)
+    elif request.state == REPLICATING:
+        check_release(engine, request)
+    else:
+        survives_time_out(engine, request)
+
+
 cdef void fire_timers(Engine* engine, int limit) noexcept nogil:
     cdef Timer* timer
     for _ in range(limit):
@@ -202,6 +213,7 @@ cdef Engine* engine_new() noexcept nogil:
     cdef Engine* engine = <Engine*>allocate(sizeof(Engine))
     mutex_init(&engine.mutex)
     engine.events_semaphore = semaphore_new()
+    engine.verbs = verb_table()
     engine.alarm_ms = NEVER
     engine.wheel.swept_ms = clock_ns() // MS
     list_init(&engine.requests)

@@ -149,7 +149,8 @@ def test_a_late_vote_is_renewed_and_counts(trio):
 def test_a_vote_that_comes_after_the_release_is_given_back(trio):
     lock = trio.warm_lock(timeout=30)
     late = trio.proxies[2].hold_request("job")
-    take_and_release(lock)
+    with lock:
+        late.wait()  # A vote that is not yet sent at the release is never sent.
     late.deliver()
     trio.await_votes(0, 0, 0)
 

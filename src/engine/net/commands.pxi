@@ -7,6 +7,7 @@ cdef enum:
     MAX_HELPER_KEYS = 4
 
 cdef struct Script:
+    Verb verb
     char* source
     char* sha
     char* action  # NULL for a script that does only one thing.
@@ -23,6 +24,7 @@ def define_script(
     bytes arguments,
 ):
     cdef Script* script = &scripts[<int>verb * KIND_COUNT + <int>kind]
+    script.verb = verb
     script.source = strdup(source)
     script.sha = strdup(sha)
     script.action = strdup(action) if action else NULL
@@ -33,9 +35,9 @@ def define_script(
     script.publishes = b"C" in arguments
 
 
-cdef inline int script_index(Request* request) noexcept nogil:
+cdef inline Script* script_of(Request* request) noexcept nogil:
     cdef Verb verb = HAND_OVER if request.predecessor != NULL else request.verb
-    return <int>verb * KIND_COUNT + request.grant.kind
+    return &scripts[<int>verb * KIND_COUNT + request.grant.kind]
 
 
 cdef inline const char* publishing_mode(Engine* engine) noexcept nogil:
@@ -57,16 +59,19 @@ cdef inline void put_operand(
     elif letter == c"C":
         put_tagged_argument(output, channel_prefix(grant.kind), grant.name)
     elif letter == c"D":
-        put_number(output, grant.depth if request.verb == RECOUNT else request.detail)
+        put_number(output, grant.depth if request.verb in (LEAVE, REENTER) else (
+            request.choice or request.token_ttl_ms or request.fingerprint
+        ))
     elif letter == c"O":
-        put_field(engine, output, request.other_number, False)
+        put_field(engine, output, request.predecessor.grant.number if request.predecessor
+                  else request.writer_number, False)
     elif letter == c"W":
         put_number(output, engine.now_ns < request.deadline_ns)
 
 
 cdef void put_call(Engine* engine, Buffer* output, Request** requests, int count) noexcept nogil:
     """One call for requests that share a script."""
-    cdef Script* script = &scripts[script_index(requests[0])]
+    cdef Script* script = script_of(requests[0])
     cdef int key_count = count * (1 + script.helper_count)
     cdef int operand_count = strlen(script.arguments)
     cdef int index, part
@@ -93,3 +98,10 @@ cdef void put_call(Engine* engine, Buffer* output, Request** requests, int count
         put_word(output, publishing_mode(engine))
     if script.action != NULL:
         put_word(output, script.action)
+
+
+cdef void expect_reply(
+    Engine* engine, Connection* conn, ReplyType what, int count, bint acknowledged
+) noexcept nogil:
+    cdef PendingReply pending = PendingReply(what, count, acknowledged, engine.now_ns)
+    put(&conn.pending_replies, <char*>&pending, sizeof(PendingReply))

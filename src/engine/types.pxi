@@ -10,9 +10,20 @@ cpdef enum Kind:
     FAIR, FENCED_FAIR, READ, WRITE, FENCED_WRITE
 
 cpdef enum Verb:
-    # Within a batch, calls go out in this order, so a release precedes the next acquire.
-    RELEASE, LINGER, HAND_OVER, RECOUNT, ACQUIRE, RENEW, INSPECT, FORCE
-    PAUSE, AWAIT_CLOSE  # These two never reach a server.
+    # What a request does. Within a batch, calls go out in this order, so a release precedes the
+    # next acquire.
+    RELEASE
+    LINGER  # Release, but keep the name taken for a while.
+    HAND_OVER  # Only a script: an ACQUIRE that carries a local holder's release uses it.
+    LEAVE  # Release one level of several.
+    REENTER
+    ACQUIRE
+    RENEW  # The watchdog's renewal, or its check of a fixed lease.
+    EXTEND  # A caller's.
+    INSPECT
+    FORCE
+    PAUSE  # This and the next never reach a server.
+    AWAIT_CLOSE
 
 cpdef enum ConnectionRole:
     RENEWING, COMMANDING, LISTENING  # In the order in which they are connected.
@@ -22,12 +33,19 @@ cpdef enum Outcome:
 
 cdef enum:
     KIND_COUNT = 8
-    SCRIPT_COUNT = 8 * KIND_COUNT
+    VERB_COUNT = 12
+    SCRIPT_COUNT = VERB_COUNT * KIND_COUNT
     ROLE_COUNT = 3
     SLOT_COUNT = 16384
     MAX_NODES = 4096
     CLIENT_ID_BYTES = 36
     PROBLEM_BYTES = 320
+
+# What scripts answer, besides a positive number for success.
+cdef enum:
+    ANSWER_GONE = 0
+    ANSWER_NAME_IN_USE = -1
+    ANSWER_BUSY = -2  # Less the milliseconds that the holder has left.
 
 cdef enum TimerKind:
     REQUEST_TIMER, GRANT_TIMER, SUBSCRIPTION_TIMER, CONNECTION_TIMER
@@ -115,8 +133,10 @@ cdef struct Request:
     char* problem  # Why it last failed, or NULL.
 
     int64_t lease_ms  # 0: leave the expiry alone.
-    int64_t detail  # The verb's own argument: see the scripts.
-    uint64_t other_number  # The field of a predecessor, or of the owner's write lock.
+    int64_t token_ttl_ms  # 0: the fencing counter never expires.
+    uint64_t choice  # Shared by acquires of which only one should win.
+    uint64_t writer_number  # Of the owner's own exclusive grant, under which this one may enter.
+    int64_t fingerprint  # Of the holder to break. With 0, FORCE only asks for it.
     Request* predecessor  # The release that travels inside this acquire.
     Subscription* subscription
     Node* redirected_to  # By ASK, for one attempt.
@@ -129,7 +149,6 @@ cdef struct Request:
     uint64_t notifications_at_send
     int prompt_retries  # Since it last paused.
 
-    bint reenters
     bint counted  # A re-entry that has raised its grant's depth.
     bint waiting  # It has found the lock busy, so it rides out outages until its deadline.
     bint waited_long  # Owned by the GIL: see long_waits.pxi.
@@ -138,6 +157,29 @@ cdef struct Request:
     bint listed_on_server  # The server lists it as a waiter.
     bint alone  # Sent in a call of its own, to isolate a failure.
     bint with_source  # The server lacks its script.
+
+# How net/ reaches locks/. There is one for each verb, and any function but `start` may be NULL.
+cdef struct VerbHandlers:
+    # It has been submitted.
+    void (*start)(Engine*, Request*) noexcept nogil
+    # It is first in its queue, and about to be written. False if this has taken it away.
+    bint (*prepare)(Engine*, Connection*, Request*) noexcept nogil
+    # Its result has come, and replicas may lack it yet. False if this has dealt with it.
+    bint (*accept)(Engine*, Request*) noexcept nogil
+    # Its result counts.
+    void (*settle)(Engine*, Request*) noexcept nogil
+    # It has no result, and will be sent again.
+    void (*on_retry)(Engine*, Request*) noexcept nogil
+    void (*on_answer)(Engine*, Request*) noexcept nogil
+    void (*on_retire)(Engine*, Request*) noexcept nogil
+    # These two are for a request that is PARKED or ASLEEP.
+    void (*on_timer)(Engine*, Request*) noexcept nogil
+    void (*on_message)(Engine*, Request*) noexcept nogil
+    bint gives_back  # It goes on after its caller has gone, for as long as its key could last.
+    bint is_cancellable  # It ends when its caller stops waiting.
+    bint runs_while_closing
+    bint needs_replicas  # If it writes a lease.
+    bint is_background  # It uses the connection for renewals, so it never waits behind callers.
 
 # A channel that local waiters listen to. Its bytes follow the struct.
 cdef struct Subscription:
@@ -217,6 +259,7 @@ cdef struct Engine:
     int64_t silence_ns[ROLE_COUNT]
     bint follows_replicas
     bint broadcasts
+    VerbHandlers* verbs  # Indexed by Verb.
     int wakeup_fds[2]
     pthread_t thread
     Semaphore events_semaphore
@@ -309,5 +352,13 @@ cdef inline bint is_fenced(int kind) noexcept nogil:
     return kind == FENCED or kind == FENCED_FAIR or kind == FENCED_WRITE
 
 
+cdef inline VerbHandlers* handlers_of(Request* request) noexcept nogil:
+    return &request.engine.verbs[<int>request.verb]
+
+
 cdef inline Meter* meter_of(Engine* engine, Grant* grant) noexcept nogil:
     return &engine.meters[grant.group]
+
+
+cdef inline bint gives_back(Request* request) noexcept nogil:
+    return handlers_of(request).gives_back

@@ -11,6 +11,9 @@ from libc.string cimport memcpy, strlen
 
 cdef enum:
     MAX_PROMPT_RETRIES = 4
+    COALESCED_OPERATIONS = 64
+
+cdef int64_t LONGEST_COALESCING_NS = MS
 
 
 cdef Request* request_new(Engine* engine, Verb verb, Grant* grant, int64_t now_ns) noexcept nogil:
@@ -40,26 +43,10 @@ cdef void submit(Engine* engine, Request* request) noexcept nogil:
             grant.name = name_intern(engine, grant.name)
         grant.references += 1
 
-    if request.verb == AWAIT_CLOSE:
-        request.state = ASLEEP
-        if engine.phase == JOINED:
-            conclude(engine, request, DONE)
-    elif request.verb == RELEASE or request.verb == LINGER:
-        start_release(engine, request)
-    elif engine.phase != RUNNING:
-        conclude(engine, request, CLOSED)
-    elif request.verb == ACQUIRE:
-        start_acquire(engine, request)
-    elif request.verb == PAUSE:
-        sleep_until(engine, request, request.deadline_ns)
-    elif request.verb == INSPECT or request.verb == FORCE:
-        enqueue(engine, request)
-    elif is_valid(engine, grant):
-        grant.depth += request.reenters
-        request.counted = request.reenters
-        enqueue(engine, request)
+    if engine.phase == RUNNING or handlers_of(request).runs_while_closing:
+        handlers_of(request).start(engine, request)
     else:
-        conclude(engine, request, GONE)
+        conclude(engine, request, CLOSED)
 
 
 cdef void sleep_until(Engine* engine, Request* request, int64_t wake_ns) noexcept nogil:
@@ -71,8 +58,7 @@ cdef inline Connection* connection_for(Engine* engine, Request* request) noexcep
     cdef Node* node = request.redirected_to
     if node == NULL:
         node = node_for(engine, request.grant.name.slot)
-    # A caller's own check follows its earlier commands; the watchdog's never waits behind them.
-    if request.verb == RENEW and not request.detail:
+    if handlers_of(request).is_background:
         return &node.conns[<int>RENEWING]
     # A server that has become unsafe still serves the locks that are held there.
     if node.is_unsafe and (gives_back(request) or request.grant.state != WANTED):
@@ -96,23 +82,12 @@ cdef void enqueue(Engine* engine, Request* request) noexcept nogil:
     engine.conn_with_work = conn
 
 
-cdef inline bint is_acquisition(Request* request) noexcept nogil:
-    return request.verb == ACQUIRE or request.reenters
-
-
-cdef inline bint gives_back(Request* request) noexcept nogil:
-    """Whether it goes on after its caller has stopped waiting."""
-    return request.verb == RELEASE or request.verb == LINGER
-
-
 cdef void answer(Engine* engine, Request* request, Outcome outcome) noexcept nogil:
     if request.outcome != PENDING:
         return
     request.outcome = outcome
-    if is_acquisition(request):
-        end_acquisition(engine, request)
-    if request.verb == ACQUIRE and request.state == IN_FLIGHT:
-        note_leftover(request)
+    if handlers_of(request).on_answer != NULL:
+        handlers_of(request).on_answer(engine, request)
     if request.wakeup != NULL:
         engine.owes_wake |= wakeup_signal(request.wakeup) == &thread_queue
 
@@ -125,11 +100,8 @@ cdef void retire(Engine* engine, Request* request) noexcept nogil:
     list_remove(&request.in_leftovers)
     if request.predecessor != NULL:
         cancel_hand_over(engine, request)
-    if request.outcome != DONE and request.verb == ACQUIRE:
-        if request.uncertain or request.listed_on_server:
-            give_back(engine, request.grant, request.lease_ms)
-    elif request.verb == RENEW and not request.detail:
-        end_renewal(engine, request)
+    if handlers_of(request).on_retire != NULL:
+        handlers_of(request).on_retire(engine, request)
     if engine.phase == DRAINING:
         engine.wakeup_needed = True
     if request.wakeup == NULL:
@@ -150,8 +122,7 @@ cdef void drop_caller(Engine* engine, Request* request) noexcept nogil:
     request.wakeup = NULL
     if request.state == RETIRED:
         request_free(engine, request)
-    elif request.outcome == PENDING and (is_acquisition(request) or request.grant == NULL
-                                         or request.verb == FORCE):
+    elif request.outcome == PENDING and handlers_of(request).is_cancellable:
         conclude(engine, request, CANCELLED)
 
 
@@ -169,11 +140,11 @@ cdef inline void note_text(Request* request, const char* problem) noexcept nogil
 cdef bint is_wanted(Engine* engine, Request* request) noexcept nogil:
     """Called as a request leaves flight without a result. If False, it has been retired."""
     request.state = BACKING_OFF
-    if request.verb == RELEASE:
-        note_leftover(request)
-    elif request.outcome != PENDING and not gives_back(request):
+    if request.outcome != PENDING and not gives_back(request):
         retire(engine, request)
         return False
+    if handlers_of(request).on_retry != NULL:
+        handlers_of(request).on_retry(engine, request)
     if engine.now_ns >= request.give_up_ns:
         return survives_time_out(engine, request)
     return True
@@ -223,16 +194,39 @@ cdef bint survives_time_out(Engine* engine, Request* request) noexcept nogil:
     return False
 
 
-cdef void request_timer_fired(Engine* engine, Request* request) noexcept nogil:
-    if request.verb == PAUSE:
-        conclude(engine, request, DONE)
-    elif request.state == PARKED:
-        review_parked(engine, request)
-    elif request.state == ASLEEP:
-        attempt(engine, request)
-    elif request.state == BACKING_OFF:
-        resend(engine, request)
-    elif request.state == REPLICATING:
-        check_release(engine, request)
-    else:
-        survives_time_out(engine, request)
+cdef void cancel_hand_over(Engine* engine, Request* successor) noexcept nogil:
+    """The two go on separately. Each is right whether or not the hand-over ran."""
+    cdef Request* release = successor.predecessor
+    successor.predecessor = NULL
+    release.uncertain = successor.uncertain
+    resend(engine, release)
+
+
+cdef inline Request* pop_request(ListNode* requests) noexcept nogil:
+    """Take the oldest request out of flight. The caller must settle it or send it again."""
+    cdef Request* request = <Request*>list_first(requests)
+    list_remove(&request.in_connection)
+    request.state = BACKING_OFF
+    return request
+
+
+cdef bint coalesces(Engine* engine) noexcept nogil:
+    """Whether the command that was just queued can wait for those of callers already awake.
+
+    They come microseconds apart, and a batch costs the server as much as several operations.
+    The last of them ends the wait. The time limit matters only if one keeps the GIL.
+    """
+    if not engine.coalescing or engine.coalesced >= COALESCED_OPERATIONS:
+        end_coalescing(engine)
+        return False
+    if engine.coalesced == 0:
+        engine.coalesce_until_ns = engine.now_ns + LONGEST_COALESCING_NS
+        engine.wakeup_needed |= engine.ticking_until_ns < engine.now_ns
+        engine.ticking_until_ns = engine.now_ns + 10 * LONGEST_COALESCING_NS
+    engine.coalesced += 1
+    return True
+
+
+cdef inline void end_coalescing(Engine* engine) noexcept nogil:
+    engine.wakeup_needed |= engine.coalesced > 0
+    engine.coalesced = 0

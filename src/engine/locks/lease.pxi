@@ -9,24 +9,6 @@ cdef int64_t MAX_RENEWAL_GRAIN_NS = 4 * MS
 cdef int64_t TRUSTED_NS_PER_MS = MS - MS // 100
 
 
-cdef Grant* grant_new(Name* name, Kind kind, int group) noexcept nogil:
-    """Needs no mutex. The first request that is submitted with it interns its name."""
-    cdef size_t size = sizeof(Grant) + (0 if queues_locally(kind) else sizeof(ListNode))
-    cdef Grant* grant = <Grant*>allocate(size)
-    grant.timer.kind = GRANT_TIMER
-    grant.name = name
-    grant.kind = kind
-    grant.group = group
-    return grant
-
-
-cdef void grant_unref(Engine* engine, Grant* grant) noexcept nogil:
-    grant.references -= 1
-    if grant.references == 0:
-        name_unref(engine, grant.name)
-        deallocate(grant)
-
-
 cdef inline int64_t lease_end_ns(Request* request) noexcept nogil:
     # The margin is 1% for drift, and a millisecond for the server's rounding.
     return request.sent_ns + request.lease_ms * TRUSTED_NS_PER_MS - MS
@@ -155,6 +137,26 @@ cdef void grant_timer_fired(Engine* engine, Grant* grant) noexcept nogil:
     submit(engine, request)
 
 
+cdef void start_on_hold(Engine* engine, Request* request) noexcept nogil:
+    """For a verb that makes sense only while the grant is held."""
+    if not is_valid(engine, request.grant):
+        conclude(engine, request, GONE)
+        return
+    if request.verb == REENTER:
+        request.grant.depth += 1
+        request.counted = True
+    enqueue(engine, request)
+
+
+cdef bint prepare_renewal(Engine* engine, Connection* conn, Request* request) noexcept nogil:
+    if not is_valid(engine, request.grant):
+        conclude(engine, request, GONE)
+        return False
+    if request.verb == RENEW:
+        request.lease_ms = renewal_lease_ms(engine, request.grant)
+    return True
+
+
 cdef int64_t renewal_lease_ms(Engine* engine, Grant* grant) noexcept nogil:
     """What the watchdog asks for now; 0 to only check."""
     cdef int64_t lease_ms = engine.lease_ms if grant.renew_until_ns else 0
@@ -190,23 +192,12 @@ cdef void settle_renewal(Engine* engine, Request* request) noexcept nogil:
                     <int64_t>grant.timer.due_ms * MS, (engine.now_ns + grant.valid_until_ns) // 2
                 ))
     # Another thread may release the last level while this one is being released: no loss.
-    cdef bint leaving = request.verb == RECOUNT and not request.reenters
-    cdef bint kept = grant.state == HELD or (leaving and grant.state == RELEASED)
+    cdef bint kept = grant.state == HELD or (request.verb == LEAVE and grant.state == RELEASED)
     conclude(engine, request, DONE if kept else GONE)
 
 
-cdef bint is_grant_on(Timer* timer, void* argument) noexcept nogil:
-    cdef Engine* engine = <Engine*>(<void**>argument)[0]
-    cdef Node* node = <Node*>(<void**>argument)[1]
-    return timer.kind == GRANT_TIMER and (
-        node == NULL or node_for(engine, (<Grant*>timer).name.slot) == node
-    )
-
-
-cdef void check_grants_now(Engine* engine, Node* node) noexcept nogil:
-    """Those on one node, or all of them for NULL."""
-    cdef void* argument[2]
-    argument[0] = engine
-    argument[1] = node
-    wheel_expedite(&engine.wheel, is_grant_on, argument)
-    engine.wakeup_needed = True
+cdef void give_back(Engine* engine, Grant* grant, int64_t lease_ms) noexcept nogil:
+    """Release one level, or what an acquire of this lease may have won, with nobody waiting."""
+    if grant.state == WANTED:
+        grant.lease_until_ns = engine.now_ns + lease_ms * MS
+    submit(engine, request_new(engine, RELEASE, grant, engine.now_ns))

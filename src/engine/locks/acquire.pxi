@@ -4,37 +4,15 @@
 from libc.stdint cimport int64_t
 
 cdef int64_t LONGEST_SLEEP_NS = 900 * MS
-cdef int64_t POLL_NS = 100 * MS  # In its place, where the server refuses subscriptions.
+cdef int64_t POLL_NS = 100 * MS  # The longest sleep where the server refuses subscriptions.
 # Behind a local holder the contender asks the server only after this long. It does so at all
 # because the key can be deleted under the holder.
 cdef int64_t LOCAL_RECHECK_NS = 50 * MS
-
-cdef enum:
-    ANSWER_GONE = 0
-    ANSWER_NAME_IN_USE = -1
-    ANSWER_BUSY = -2  # Less the milliseconds that the holder has left.
 
 
 cdef inline bint is_held_here(Engine* engine, Request* request) noexcept nogil:
     cdef Grant* holder = request.grant.name.holder
     return queues_locally(request.grant.kind) and holder != NULL and is_valid(engine, holder)
-
-
-cdef void join_waiters(Name* name, Request* request) noexcept nogil:
-    if name.contender == NULL:
-        name.contender = request
-        list_init(&request.in_name)
-        request.in_name.item = request
-    else:
-        list_append(&name.contender.in_name, &request.in_name, request)
-
-
-cdef void leave_waiters(Name* name, Request* request) noexcept nogil:
-    if name.contender == request:
-        name.contender = <Request*>request.in_name.next.item
-        if name.contender == request:
-            name.contender = NULL
-    list_remove(&request.in_name)
 
 
 cdef bint refuse_locally(Engine* engine, Name* like, int group, int64_t started_ns) noexcept nogil:
@@ -69,35 +47,6 @@ cdef void make_last_attempt(Engine* engine, Request* request) noexcept nogil:
         send_attempt(engine, request)
 
 
-cdef void begin_waiting(Engine* engine, Request* request) noexcept nogil:
-    if not request.waiting:
-        request.waiting = True
-        increment(meter_of(engine, request.grant), WAITERS, 1)
-
-
-cdef void park(Engine* engine, Request* request) noexcept nogil:
-    """Until the lock is known to be busy, a parked request times out like an attempt."""
-    cdef Request* contender = request.grant.name.contender
-    if request.grant.name.holder != NULL or (contender.waiting and contender.state == ASLEEP):
-        mark_parked_as_waiting(engine, request.grant.name)
-    else:
-        set_timer(engine, &request.timer, min(request.deadline_ns, request.give_up_ns))
-
-
-cdef void mark_parked_as_waiting(Engine* engine, Name* name) noexcept nogil:
-    """The lock is known to be busy, so every parked request now waits until its own deadline.
-
-    Those not yet marked are the newest, so the walk starts at the back of the queue.
-    """
-    cdef Request* request = name.contender
-    while request != NULL:
-        request = <Request*>request.in_name.previous.item
-        if request.waiting or request == name.contender:
-            break
-        begin_waiting(engine, request)
-        set_timer(engine, &request.timer, request.deadline_ns)
-
-
 cdef void review_parked(Engine* engine, Request* request) noexcept nogil:
     cdef char* problem = request.grant.name.contender.problem
     if request.waiting or engine.now_ns < request.give_up_ns:
@@ -118,34 +67,26 @@ cdef void contend(Engine* engine, Request* request) noexcept nogil:
         attempt(engine, request)
 
 
-cdef void attempt(Engine* engine, Request* request) noexcept nogil:
-    cdef Contention* contention = request.grant.name.contention
-    cdef int64_t yield_until_ns = 0
-    if contention != NULL:
-        yield_until_ns = min(request.deadline_ns, contention.yield_until_ns)
-    if engine.now_ns < yield_until_ns:
-        begin_waiting(engine, request)
-        sleep_until(engine, request, yield_until_ns)
+cdef void wait_timer_fired(Engine* engine, Request* request) noexcept nogil:
+    if request.state == PARKED:
+        review_parked(engine, request)
     else:
-        send_attempt(engine, request)
+        attempt(engine, request)
 
 
-cdef void send_attempt(Engine* engine, Request* request) noexcept nogil:
-    if request.waiting:
-        request.give_up_ns = max(request.deadline_ns, engine.now_ns + engine.timeout_ns)
-    request.retry_pending = False
-    enqueue(engine, request)
+cdef bint prepare_attempt(Engine* engine, Connection* conn, Request* request) noexcept nogil:
+    if grants_are_paused(engine, conn.node):
+        fail_and_retry(engine, pop_request(&conn.queue), conn.node.replicas.problem)
+        return False
+    if engine.now_ns < request.deadline_ns:
+        request.listed_on_server = is_fair(request.grant.kind) or is_write(request.grant.kind)
+    return True
 
 
-cdef void retry_contender(Engine* engine, Name* name) noexcept nogil:
-    """The lock may have become free."""
-    cdef Request* contender = name.contender
-    if contender == NULL or engine.phase != RUNNING:
-        return
-    if contender.state == ASLEEP:
-        attempt(engine, contender)
-    elif contender.state == IN_FLIGHT:
-        contender.retry_pending = True
+cdef bint accept_attempt(Engine* engine, Request* request) noexcept nogil:
+    if request.sent_ns >= request.deadline_ns:
+        request.listed_on_server = False  # A last attempt takes itself off the list.
+    return request.predecessor == NULL or settle_hand_over(engine, request)
 
 
 cdef void settle_acquire(Engine* engine, Request* request) noexcept nogil:
@@ -235,3 +176,10 @@ cdef void end_acquisition(Engine* engine, Request* request) noexcept nogil:
     leave_waiters(grant.name, request)
     if was_contender and engine.phase == RUNNING and grant.name.contender != NULL:
         contend(engine, grant.name.contender)
+    if request.verb == ACQUIRE and request.state == IN_FLIGHT:
+        note_leftover(request)
+
+
+cdef void retire_acquire(Engine* engine, Request* request) noexcept nogil:
+    if request.outcome != DONE and (request.uncertain or request.listed_on_server):
+        give_back(engine, request.grant, request.lease_ms)

@@ -36,7 +36,7 @@ cdef Subscription* subscription_for(Engine* engine, Grant* grant) noexcept nogil
 
 
 cdef bint listen(Engine* engine, Request* request) noexcept nogil:
-    """Join the lock's channel after a refusal. True if it stirred since the attempt was sent."""
+    """Join the lock's channel after a refusal. True if notified since the attempt was sent."""
     if request.subscription == NULL:
         request.subscription = subscription_for(engine, request.grant)
         timer_cancel(&request.subscription.timer)
@@ -123,11 +123,13 @@ cdef void subscription_timer_fired(Engine* engine, Timer* timer) noexcept nogil:
 
 cdef void notify_waiters(Engine* engine, Subscription* subscription) noexcept nogil:
     cdef ListNode* link = subscription.waiters.next
+    cdef Request* waiter
     engine.notifications += 1
     subscription.notified_at = engine.notifications
     while link.item != NULL:
-        if (<Request*>link.item).state == ASLEEP:
-            handle_release_message(engine, <Request*>link.item)
+        waiter = <Request*>link.item
+        if waiter.state == ASLEEP:
+            handlers_of(waiter).on_message(engine, waiter)
         link = link.next
 
 

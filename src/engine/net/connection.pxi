@@ -18,15 +18,6 @@ cdef inline bint is_usable(Engine* engine, Connection* conn) noexcept nogil:
             and not (engine.exiting and conn.tls != NULL))
 
 
-cdef inline void set_problem(Node* node, const char* problem) noexcept nogil:
-    snprintf(node.problem, PROBLEM_BYTES, "%s", problem)
-
-
-cdef void mark_broken(Engine* engine, Connection* conn, const char* problem) noexcept nogil:
-    conn.is_broken = engine.wakeup_needed = True
-    set_problem(conn.node, problem)
-
-
 cdef void watch_for_silence(Engine* engine, Connection* conn) noexcept nogil:
     if conn.timer.place == NULL:
         set_timer(engine, &conn.timer, engine.now_ns + engine.silence_ns[<int>conn.role])

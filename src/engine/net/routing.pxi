@@ -3,12 +3,6 @@
 from libc.stdint cimport int64_t, uint16_t
 from libc.string cimport memchr, memcmp, memcpy, memset, strlen
 
-cdef struct Route:
-    int first_slot
-    int last_slot
-    const char* address
-
-
 cdef inline Node* node_for(Engine* engine, uint16_t slot) noexcept nogil:
     return engine.nodes[engine.node_of_slot[slot]]
 
@@ -62,39 +56,6 @@ cdef Node* follow_redirection(Engine* engine, Value* error) noexcept nogil:
     return node
 
 
-cdef void apply_routes(Engine* engine, Route* routes, int count) noexcept nogil:
-    """Learn a Cluster's layout, and move queued work and subscriptions to match."""
-    cdef char has_slots[MAX_NODES]
-    cdef ListNode queue
-    cdef Request* request
-    cdef Node* node
-    cdef int index, role, slot
-    engine.clustered = engine.calls_by_slot = True
-    for index in range(count):
-        node = node_at(engine, routes[index].address, strlen(routes[index].address))
-        if node == NULL:
-            break
-        for slot in range(SLOT_COUNT if index == 0 else 0):
-            if engine.node_of_slot[slot] == 0:  # Any node can say that a slot is not served.
-                engine.node_of_slot[slot] = node.index
-        for slot in range(routes[index].first_slot, routes[index].last_slot + 1):
-            engine.node_of_slot[slot] = node.index
-    memset(has_slots, 0, MAX_NODES)
-    for slot in range(SLOT_COUNT):
-        has_slots[engine.node_of_slot[slot]] = True
-
-    for index in range(engine.node_count):
-        if not has_slots[index]:
-            break_connections(engine, engine.nodes[index])
-        for role in range(ROLE_COUNT):
-            list_move(&engine.nodes[index].conns[role].queue, &queue)
-            while list_first(&queue) != NULL:
-                request = <Request*>list_first(&queue)
-                request.redirected_to = NULL
-                enqueue(engine, request)
-    restore_subscriptions(engine, NULL)
-
-
 cdef void break_connections(Engine* engine, Node* node) noexcept nogil:
     cdef int role
     for role in range(ROLE_COUNT):
@@ -119,23 +80,27 @@ cdef void ask_for_connections(Engine* engine, Node* node) noexcept nogil:
         emit(engine, CONNECT, node).number = roles
 
 
-cdef void reject_queued(Engine* engine, Node* node, Outcome outcome) noexcept nogil:
-    """Connecting failed in a way that retries will not mend, so new callers are told at once."""
-    cdef ListNode* link = node.conns[<int>COMMANDING].queue.next
-    cdef Request* request
-    node.is_unsafe = outcome == UNSAFE
-    while link.item != NULL:
-        request = <Request*>link.item
-        if connection_for(engine, request) == &node.conns[<int>RENEWING]:
-            link = link.next
-            enqueue(engine, request)
-            continue
-        if request.outcome != PENDING or gives_back(request) or (
-            request.waiting and outcome == UNAVAILABLE
-        ):
-            link = link.next
-            continue
-        note_text(request, node.problem)
-        answer(engine, request, outcome)  # May queue the next contender, which is met in turn.
-        link = link.next
-        retire(engine, request)
+cdef inline void set_problem(Node* node, const char* problem) noexcept nogil:
+    snprintf(node.problem, PROBLEM_BYTES, "%s", problem)
+
+
+cdef void mark_broken(Engine* engine, Connection* conn, const char* problem) noexcept nogil:
+    conn.is_broken = engine.wakeup_needed = True
+    set_problem(conn.node, problem)
+
+
+cdef bint is_grant_on(Timer* timer, void* argument) noexcept nogil:
+    cdef Engine* engine = <Engine*>(<void**>argument)[0]
+    cdef Node* node = <Node*>(<void**>argument)[1]
+    return timer.kind == GRANT_TIMER and (
+        node == NULL or node_for(engine, (<Grant*>timer).name.slot) == node
+    )
+
+
+cdef void check_grants_now(Engine* engine, Node* node) noexcept nogil:
+    """Those on one node, or all of them for NULL."""
+    cdef void* argument[2]
+    argument[0] = engine
+    argument[1] = node
+    wheel_expedite(&engine.wheel, is_grant_on, argument)
+    engine.wakeup_needed = True

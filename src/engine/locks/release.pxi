@@ -1,75 +1,8 @@
-# Releasing, handing over to the next local waiter, and taking turns with other clients.
-#
-# A client that keeps winning a contended lock has a turn. Then it really releases, and its waiters
-# stand back for long enough that a waiter elsewhere, visible or not, can get in. They do so again
-# at one release per further rival, or the clients that the server tells first would always win.
+# Releasing, and handing the lock straight over to the next local waiter.
 
 from libc.stdint cimport int64_t
 
-cdef int64_t TURN_NS = 8 * MS
-cdef int64_t UNRIVALLED_TURN_NS = 40 * MS
-cdef int64_t YIELD_NS = MS  # Besides two round trips, and up to a tick of the wheel.
-cdef int64_t TURN_MEMORY_NS = 100 * MS
 cdef int64_t MAX_RIVALS = 255
-
-
-cdef void give_back(Engine* engine, Grant* grant, int64_t lease_ms) noexcept nogil:
-    """Release one level, or what an acquire of this lease may have won, with nobody waiting."""
-    if grant.state == WANTED:
-        grant.lease_until_ns = engine.now_ns + lease_ms * MS
-    submit(engine, request_new(engine, RELEASE, grant, engine.now_ns))
-
-
-cdef void note_leftover(Request* request) noexcept nogil:
-    """Until this request ends, its field may be on the server though no caller holds it."""
-    if not is_listed(&request.in_leftovers):
-        list_append(&contention_of(request.grant.name).leftovers, &request.in_leftovers, request)
-
-
-cdef Request* earlier_leftover(Grant* grant) noexcept nogil:
-    """Later ones do not count, so that a stream of them cannot keep a caller from its answer."""
-    if grant.name.contention == NULL:
-        return NULL
-    cdef ListNode* link = grant.name.contention.leftovers.next
-    while link.item != NULL and (<Request*>link.item).grant.number >= grant.number:
-        link = link.next
-    return <Request*>link.item
-
-
-cdef Contention* contention_of(Name* name) noexcept nogil:
-    if name.contention == NULL:
-        name.contention = <Contention*>allocate(sizeof(Contention))
-        list_init(&name.contention.other_holders)
-        list_init(&name.contention.leftovers)
-    return name.contention
-
-
-cdef Contention* note_rival(Name* name) noexcept nogil:
-    cdef Contention* contention = contention_of(name)
-    contention.rivals = max(1, contention.rivals)
-    return contention
-
-
-cdef bint turn_is_over(Engine* engine, Name* name) noexcept nogil:
-    cdef Contention* contention = contention_of(name)
-    if contention.started_ns == 0:
-        contention.started_ns = engine.now_ns
-    cdef int64_t turn_ns = TURN_NS if contention.rivals else UNRIVALLED_TURN_NS
-    return engine.now_ns - contention.started_ns > turn_ns
-
-
-cdef void yield_to_rivals(Engine* engine, Request* request) noexcept nogil:
-    cdef int64_t round_trip_ns = min(TURN_MEMORY_NS, connection_for(engine, request).round_trip_ns)
-    request.grant.name.contention.yield_until_ns = engine.now_ns + 2 * round_trip_ns + YIELD_NS
-
-
-cdef void handle_release_message(Engine* engine, Request* waiter) noexcept nogil:
-    cdef Contention* contention = waiter.grant.name.contention
-    if (contention != NULL and contention.releases_to_skip
-            and engine.now_ns >= contention.yield_until_ns):
-        contention.releases_to_skip -= 1
-        yield_to_rivals(engine, waiter)
-    attempt(engine, waiter)
 
 
 cdef void start_release(Engine* engine, Request* request) noexcept nogil:
@@ -90,7 +23,7 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil:
         enqueue(engine, request)
     elif grant.depth > 1:
         grant.depth -= 1
-        request.verb = RECOUNT
+        request.verb = LEAVE
         enqueue(engine, request)
     else:
         end_holding(engine, grant, RELEASED)
@@ -103,18 +36,9 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil:
             request.state = IN_HAND_OVER
             set_timer(engine, &request.timer, request.give_up_ns)
             successor.predecessor = request
-            successor.other_number = grant.number
             send_attempt(engine, successor)
         else:
             enqueue(engine, request)
-
-
-cdef void cancel_hand_over(Engine* engine, Request* successor) noexcept nogil:
-    """The two go on separately. Each is right whether or not the hand-over ran."""
-    cdef Request* release = successor.predecessor
-    successor.predecessor = NULL
-    release.uncertain = successor.uncertain
-    resend(engine, release)
 
 
 cdef bint settle_hand_over(Engine* engine, Request* successor) noexcept nogil:
@@ -163,3 +87,7 @@ cdef void settle_release(Engine* engine, Request* request) noexcept nogil:
         conclude(engine, request, GONE)
     else:
         conclude_release(engine, request, DONE)
+
+
+cdef void retry_release(Engine* engine, Request* request) noexcept nogil:
+    note_leftover(request)

@@ -5,49 +5,21 @@ from libc.stdint cimport int64_t
 cdef int64_t LARGEST_ANSWER = <int64_t>1 << 62
 
 
-cdef inline Request* pop_request(ListNode* requests) noexcept nogil:
-    """Take the oldest request out of flight. The caller must settle it or send it again."""
-    cdef Request* request = <Request*>list_first(requests)
-    list_remove(&request.in_connection)
-    request.state = BACKING_OFF
-    return request
-
-
-cdef void settle(Engine* engine, Request* request) noexcept nogil:
-    if request.verb == ACQUIRE:
-        settle_acquire(engine, request)
-    elif gives_back(request):
-        settle_release(engine, request)
-    elif request.verb == RENEW or request.verb == RECOUNT:
-        settle_renewal(engine, request)
-    elif request.value == ANSWER_NAME_IN_USE:
-        conclude(engine, request, NAME_IN_USE)
-    else:
-        if request.verb == FORCE and request.detail:
-            if request.value > 0 and request.grant.name.holder != NULL:
-                lose(engine, request.grant.name.holder, LOST_GONE)
-            retry_contender(engine, request.grant.name)
-            request.value |= request.uncertain  # An earlier send may have done it.
-        conclude(engine, request, DONE)
-
-
 cdef void handle_result(
     Engine* engine, Connection* conn, Request* request, int64_t value, bint acknowledged
 ) noexcept nogil:
     request.value = value
     request.redirected_to = NULL
     request.with_source = False
-    if request.verb == ACQUIRE and request.sent_ns >= request.deadline_ns:
-        request.listed_on_server = False  # A last attempt takes itself off the list.
-    if request.predecessor != NULL and not settle_hand_over(engine, request):
+    if handlers_of(request).accept and not handlers_of(request).accept(engine, request):
         return
     if value <= 0 or not needs_replicas(request):
-        settle(engine, request)
+        handlers_of(request).settle(engine, request)
     elif acknowledged:
         request.state = IN_FLIGHT
         list_append(&conn.unacknowledged, &request.in_connection, request)
     elif write_counts(engine, conn.node, request, 0):
-        settle(engine, request)
+        handlers_of(request).settle(engine, request)
     else:  # No WAIT was sent, and one has since become necessary.
         request.uncertain = True
         resend(engine, request)

@@ -16,7 +16,7 @@ cdef int64_t RELEASE_CHECK_NS = 1200 * MS  # Replicas acknowledge unasked once a
 
 
 cdef inline bint needs_replicas(Request* request) noexcept nogil:
-    return request.lease_ms > 0 and request.verb != LINGER
+    return request.lease_ms > 0 and handlers_of(request).needs_replicas
 
 
 cdef inline bint is_confirmed(Engine* engine, Node* node) noexcept nogil:
@@ -153,7 +153,7 @@ cdef void handle_acknowledgement(
     while list_first(&conn.unacknowledged) != NULL:
         request = pop_request(&conn.unacknowledged)
         if write_counts(engine, node, request, acknowledgements):
-            settle(engine, request)
+            handlers_of(request).settle(engine, request)
             continue
         request.uncertain = True
         if forbidden:

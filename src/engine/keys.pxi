@@ -1,0 +1,80 @@
+# The keys, channels, fields and Cluster slots that derive from a lock's name.
+
+cdef uint16_t crc16_table[256]
+
+
+cdef void fill_crc16_table() noexcept nogil:
+    cdef int byte
+    cdef uint16_t crc
+    for byte in range(256):
+        crc = byte << 8
+        for _ in range(8):
+            crc = (crc << 1) ^ (0x1021 if crc & 0x8000 else 0)
+        crc16_table[byte] = crc
+
+
+cdef uint16_t slot_of(const char* key, size_t size) noexcept nogil:
+    """The Cluster slot: of the text in the first pair of braces, if there is any."""
+    cdef const char* opening = <const char*>memchr(key, c"{", size)
+    cdef const char* closing
+    cdef uint16_t crc = 0
+    cdef size_t index
+    if opening != NULL:
+        closing = <const char*>memchr(opening, c"}", key + size - opening)
+        if closing != NULL and closing > opening + 1:
+            key = opening + 1
+            size = closing - key
+    for index in range(size):
+        crc = (crc << 8) ^ crc16_table[(crc >> 8) ^ <uint8_t>key[index]]
+    return crc % SLOT_COUNT
+
+
+cdef inline char* name_bytes(Name* name) noexcept nogil:
+    return <char*>name + sizeof(Name)
+
+
+cdef inline void put_tagged(Buffer* buffer, const char* prefix, Name* name) noexcept nogil:
+    """Redisson's rule for a helper key or channel: braces go round a name that has none."""
+    put_text(buffer, prefix)
+    if not name.has_brace:
+        put_text(buffer, "{")
+    put(buffer, name_bytes(name), name.entry.size)
+    if not name.has_brace:
+        put_text(buffer, "}")
+
+
+cdef void put_tagged_argument(Buffer* buffer, const char* prefix, Name* name) noexcept nogil:
+    put_header(buffer, c"$", strlen(prefix) + name.entry.size + (0 if name.has_brace else 2))
+    put_tagged(buffer, prefix, name)
+    put_text(buffer, "\r\n")
+
+
+cdef inline const char* channel_prefix(int kind) noexcept nogil:
+    if kind == READ or is_write(kind):
+        return "redisson_rwlock:"
+    return "redisson_lock__channel:"
+
+
+cdef inline void put_owner(Engine* engine, Buffer* buffer, uint64_t number) noexcept nogil:
+    put(buffer, engine.client_id, CLIENT_ID_BYTES)
+    put_text(buffer, ":")
+    put_digits(buffer, number)
+
+
+cdef void put_field(Engine* engine, Buffer* buffer, uint64_t number, bint writes) noexcept nogil:
+    put_header(buffer, c"$", CLIENT_ID_BYTES + 1 + digit_count(number) + (6 if writes else 0))
+    put_owner(engine, buffer, number)
+    if writes:
+        put_text(buffer, ":write")
+    put_text(buffer, "\r\n")
+
+
+cdef void put_waiting_channel(Engine* engine, Buffer* buffer, Grant* grant) noexcept nogil:
+    """The bare name of the channel on which this waiter hears of a release."""
+    put_tagged(buffer, channel_prefix(grant.kind), grant.name)
+    if is_fair(grant.kind):
+        put_text(buffer, ":")
+        put_owner(engine, buffer, grant.number)
+
+
+fill_crc16_table()
