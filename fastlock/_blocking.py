@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from typing import Self, cast
 
-from fastlock import _plans
 from fastlock._client import BaseClient
 from fastlock._core import (
     AcquireMany,
@@ -16,8 +15,10 @@ from fastlock._core import (
     make_options,
     run_blocking,
 )
-from fastlock._redlock import MajorityTarget
-from fastlock._striped import BaseStripedLock
+from fastlock._kinds import plans
+from fastlock._kinds.plain import PLAIN
+from fastlock._kinds.redlock import MajorityTarget
+from fastlock._kinds.striped import BaseStripedLock
 from fastlock._types import Duration
 
 
@@ -28,23 +29,23 @@ class Lock(BlockingLock):
 
     def is_locked(self) -> bool:
         """Whether anyone holds it."""
-        return run_blocking(Steps(_plans.is_locked(self._target)))
+        return run_blocking(Steps(plans.is_locked(self._target)))
 
     def is_owned(self) -> bool:
         """Whether the caller holds it, as confirmed by the server."""
-        return run_blocking(Steps(_plans.is_owned(self._target, current_owner())))
+        return run_blocking(Steps(plans.is_owned(self._target, current_owner())))
 
     def hold_count(self) -> int:
         """How many of the caller's holds are open, as confirmed by the server."""
-        return run_blocking(Steps(_plans.hold_count(self._target, current_owner())))
+        return run_blocking(Steps(plans.hold_count(self._target, current_owner())))
 
     def remaining(self) -> float | None:
         """The seconds left on the server, or None if it is free."""
-        return run_blocking(Steps(_plans.remaining(self._target)))
+        return run_blocking(Steps(plans.remaining(self._target)))
 
     def force_unlock(self) -> bool:
         """Break it, whoever holds it, and wake its waiters. False if there was nothing to break."""
-        return run_blocking(Steps(_plans.force(self._target)))
+        return run_blocking(Steps(plans.force(self._target)))
 
 
 class StripedLock(BaseStripedLock[Lock]):
@@ -70,7 +71,7 @@ class Client(BaseClient[Lock, StripedLock]):
         self, names: Iterable[str], *, lease: Duration | None = None
     ) -> list[Hold | None]:
         """Try independent locks in a few round trips. An error gives all of them back."""
-        return run_blocking(AcquireMany(self, names, make_options(False, 0, lease)))
+        return run_blocking(AcquireMany(self, names, PLAIN, make_options(False, 0, lease)))
 
     def unlock_many(self, holds: Iterable[Hold | None]) -> None:
         """Release all of them, and then raise the first error, if there was one."""

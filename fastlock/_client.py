@@ -19,11 +19,13 @@ from fastlock._core import (
     lease_ms,
 )
 from fastlock._exclusive import exclusive
+from fastlock._kinds.fair import FAIR
+from fastlock._kinds.multi import MultiTarget
+from fastlock._kinds.plain import PLAIN
+from fastlock._kinds.read_write import READ, WRITE
 from fastlock._metrics import DEFAULT_GROUP, Figures, Metrics
 from fastlock._metrics_files import GROUP_NAME_BYTES
-from fastlock._multi import MultiTarget
 from fastlock._runtimes import refuse_unsupported_runtime
-from fastlock._scripts import define_scripts
 from fastlock._settings import Settings
 from fastlock._supervisor import Supervisor
 from fastlock._types import NEVER_NS, Duration, Server
@@ -35,9 +37,6 @@ Result = TypeVar("Result")
 
 MIN_WATCHDOG_LEASE_S = 0.1
 MAX_REPLICAS = 100
-FENCED_KINDS = {Kind.PLAIN: Kind.FENCED, Kind.FAIR: Kind.FENCED_FAIR, Kind.WRITE: Kind.FENCED_WRITE}
-
-define_scripts()
 
 
 class Decorator(Protocol):
@@ -126,6 +125,10 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
     def __repr__(self) -> str:
         return f"<fastlock client of {self._place}>"
 
+    def _server_marks(self) -> set[str]:
+        """Two clients that share one of these point at one server."""
+        return {str(self._settings.address), *self._settings.server_ids}
+
     def _start_session(self) -> Session:
         session = Supervisor(self._settings).session
         # Weakly, or the session's holds would keep a closed client alive through this.
@@ -138,8 +141,7 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
         if token_ttl is not None and not fenced:
             raise ValueError("token_ttl is about the fencing token, so it needs fenced=True")
         token_ttl_ms = 0 if token_ttl is None else lease_ms(token_ttl, "token_ttl")
-        kind = FENCED_KINDS[kind] if fenced else kind
-        return self._lock_class(NamedTarget(self, name, kind, reentrant, token_ttl_ms))
+        return self._lock_class(NamedTarget(self, name, kind, reentrant, fenced, token_ttl_ms))
 
     def get_lock(
         self,
@@ -150,7 +152,7 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
         token_ttl: Duration | None = None,
     ) -> LockT:
         """The plain lock. Lock objects are cheap, do no I/O and can be shared."""
-        return self._named(name, Kind.PLAIN, reentrant, fenced, token_ttl)
+        return self._named(name, PLAIN, reentrant, fenced, token_ttl)
 
     def get_fair_lock(
         self,
@@ -161,7 +163,7 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
         token_ttl: Duration | None = None,
     ) -> LockT:
         """A lock that is granted in order of arrival, across processes."""
-        return self._named(name, Kind.FAIR, reentrant, fenced, token_ttl)
+        return self._named(name, FAIR, reentrant, fenced, token_ttl)
 
     def get_read_write_lock(
         self,
@@ -173,8 +175,8 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
     ) -> ReadWriteLock[LockT]:
         """`fenced` applies to the write lock."""
         return ReadWriteLock(
-            self._named(name, Kind.READ, reentrant, False, None),
-            self._named(name, Kind.WRITE, reentrant, fenced, token_ttl),
+            self._named(name, READ, reentrant, False, None),
+            self._named(name, WRITE, reentrant, fenced, token_ttl),
         )
 
     def get_multi_lock(self, *names_or_locks: str | LockT) -> LockT:
@@ -186,7 +188,7 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
             return member._target
         if isinstance(member, list | tuple | set):
             raise TypeError("get_multi_lock takes names one by one: write get_multi_lock(*names)")
-        return NamedTarget(self, member)
+        return NamedTarget(self, member, PLAIN)
 
     def get_striped_lock(self, name: str, stripes: int) -> StripedT:
         """`stripes` plain locks, for data that is split into as many segments."""

@@ -19,15 +19,18 @@ METRICS_MAX_GROUPS: int
 METRICS_SUB_BUCKET_BITS: int
 deadline_variable: ContextVar[int]
 
-class Kind(enum.IntEnum):
-    PLAIN = 0
-    FENCED = 1
-    STRIPE = 2
-    FAIR = 3
-    FENCED_FAIR = 4
-    READ = 5
-    WRITE = 6
-    FENCED_WRITE = 7
+class Operand(enum.IntEnum):
+    FIELD = 0
+    LEASE_MS = 1
+    CHANNEL = 2
+    TAG = 3
+    DEPTH = 4
+    WILL_WAIT = 5
+    PREDECESSOR = 6
+    TOKEN_TTL_MS = 7
+    CHOICE = 8
+    WRITER = 9
+    FINGERPRINT = 10
 
 class Verb(enum.IntEnum):
     RELEASE = 0
@@ -59,6 +62,7 @@ class Outcome(enum.IntEnum):
     UNSAFE = 7
     CLOSED = 8
     CANCELLED = 9
+    UNDEFINED_VERB = 10
 
 class EventKind(enum.IntEnum):
     HOLD_LOST = 0
@@ -75,16 +79,41 @@ class EventKind(enum.IntEnum):
     CHANNELS_REFUSED = 11
     ENGINE_STOPPED = 12
 
-def define_script(
-    kind: Kind,
-    verb: Verb,
-    *,
-    source: bytes,
-    sha: bytes,
-    action: bytes,
-    helper_prefixes: list[bytes],
-    arguments: bytes,
-) -> None: ...
+@final
+class Kind:
+    def __new__(
+        cls,
+        name: str,
+        channel_prefix: str,
+        *,
+        strength: int,
+        other_side: str | None = None,
+        field_suffix: str = "",
+        queues_locally: bool = False,
+        lists_waiters: bool = False,
+        has_channel_per_waiter: bool = False,
+        is_shared: bool = False,
+        is_alternative: bool = False,
+    ) -> Self: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def channel_prefix(self) -> str: ...
+    @property
+    def strength(self) -> int: ...
+    def set_script(
+        self,
+        verb: Verb,
+        fenced: bool,
+        *,
+        source: bytes,
+        sha: bytes,
+        action: bytes,
+        key_prefixes: list[bytes],
+        operands: list[Operand],
+    ) -> None: ...
+
+def tagged(prefix: bytes, key: bytes) -> bytes: ...
 def monotonic_ns() -> int: ...
 def duration_ns(
     duration: Duration, what: str, may_be_endless: bool = ..., least_s: float = ...
@@ -202,6 +231,7 @@ class ClientCore:
     @property
     def _place(self) -> str: ...
     def _session(self) -> Session: ...
+    def _server_marks(self) -> set[str]: ...
 
 @disjoint_base
 class Target:
@@ -221,13 +251,16 @@ class NamedTarget(Target):
         self,
         client: ClientCore,
         name: str,
-        kind: Kind = ...,
+        kind: Kind,
         reentrant: bool = ...,
+        fenced: bool = ...,
         token_ttl_ms: int = ...,
         stripe: int | None = None,
     ) -> None: ...
     @property
     def kind(self) -> Kind: ...
+    @property
+    def fenced(self) -> bool: ...
     @property
     def redis_key(self) -> bytes: ...
 
@@ -280,7 +313,9 @@ class Combine(Job[BaseHold | None]):
 
 @final
 class AcquireMany(Job[list[Any]]):
-    def __new__(cls, client: ClientCore, names: Iterable[str], options: AcquireOptions) -> Self: ...
+    def __new__(
+        cls, client: ClientCore, names: Iterable[str], kind: Kind, options: AcquireOptions
+    ) -> Self: ...
 
 @final
 class ReleaseMany(Job[None]):

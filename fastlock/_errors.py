@@ -58,6 +58,8 @@ def failure_of(outcome: str, name: str, problem: bytes | None, timeout_s: float)
                 f"the braces in {name!r} put this kind of lock's helper keys in another Cluster "
                 "slot: use a name with no braces, or with one {tag} that is not empty"
             )
+        case "UNDEFINED_VERB":
+            return FastlockError(f"the kind of lock {name!r} does not have this operation")
         case "UNSAFE":
             return UnsafeServer(cause)
     cause = cause or f"no answer within {timeout_s:g} s"

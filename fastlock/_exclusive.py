@@ -16,6 +16,7 @@ from fastlock._core import (
     run_awaited,
     run_blocking,
 )
+from fastlock._kinds.plain import PLAIN
 from fastlock._types import Duration
 
 TEXT_METHODS = ("__format__", "__str__", "__repr__")
@@ -86,7 +87,7 @@ def exclusive(
             arguments = signature.bind(*args, **kwargs)
             arguments.apply_defaults()
             name = _NameFormatter().vformat(template, (), arguments.arguments)
-            target = NamedTarget(client, name, reentrant=False)
+            target = NamedTarget(client, name, PLAIN, reentrant=False)
             return target.acquire(make_options(awaited, wait, max_hold=max_hold, min_hold=min_hold))
 
         def run_plain(*args: Any, **kwargs: Any) -> Any:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from typing import Self
 
-from fastlock import _plans
 from fastlock._client import BaseClient
 from fastlock._core import (
     AcquireMany,
@@ -19,8 +18,10 @@ from fastlock._core import (
     run_awaited,
 )
 from fastlock._core import AsyncHold as Hold
-from fastlock._redlock import MajorityTarget
-from fastlock._striped import BaseStripedLock
+from fastlock._kinds import plans
+from fastlock._kinds.plain import PLAIN
+from fastlock._kinds.redlock import MajorityTarget
+from fastlock._kinds.striped import BaseStripedLock
 from fastlock._types import Duration
 
 __all__ = ["Client", "Hold", "Lock", "RedLock", "StripedLock"]
@@ -33,23 +34,23 @@ class Lock(AwaitedLock):
 
     def is_locked(self) -> Operation[bool]:
         """Whether anyone holds it."""
-        return run_awaited(Steps(_plans.is_locked(self._target)))
+        return run_awaited(Steps(plans.is_locked(self._target)))
 
     def is_owned(self) -> Operation[bool]:
         """Whether the caller holds it, as confirmed by the server."""
-        return run_awaited(Steps(_plans.is_owned(self._target, current_owner())))
+        return run_awaited(Steps(plans.is_owned(self._target, current_owner())))
 
     def hold_count(self) -> Operation[int]:
         """How many of the caller's holds are open, as confirmed by the server."""
-        return run_awaited(Steps(_plans.hold_count(self._target, current_owner())))
+        return run_awaited(Steps(plans.hold_count(self._target, current_owner())))
 
     def remaining(self) -> Operation[float | None]:
         """The seconds left on the server, or None if it is free."""
-        return run_awaited(Steps(_plans.remaining(self._target)))
+        return run_awaited(Steps(plans.remaining(self._target)))
 
     def force_unlock(self) -> Operation[bool]:
         """Break it, whoever holds it, and wake its waiters. False if there was nothing to break."""
-        return run_awaited(Steps(_plans.force(self._target)))
+        return run_awaited(Steps(plans.force(self._target)))
 
 
 class StripedLock(BaseStripedLock[Lock]):
@@ -76,7 +77,7 @@ class Client(BaseClient[Lock, StripedLock]):
         self, names: Iterable[str], *, lease: Duration | None = None
     ) -> Operation[list[Hold | None]]:
         """Try independent locks in a few round trips. An error gives all of them back."""
-        return run_awaited(AcquireMany(self, names, make_options(True, 0, lease)))
+        return run_awaited(AcquireMany(self, names, PLAIN, make_options(True, 0, lease)))
 
     def unlock_many(self, holds: Iterable[Hold | None]) -> Operation[None]:
         """Release all of them, and then raise the first error, if there was one."""

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 from redis.exceptions import NoPermissionError
 
-from fastlock._cli.servers import tagged
+from fastlock._core import tagged
 from fastlock._dial import Command, Dialled
-from fastlock._scripts import CLAIM_KEYS, FAIR_KEYS, TOKEN_KEY
-
-CHANNEL_PREFIXES = ("redisson_lock__channel:", "redisson_rwlock:")
+from fastlock._kinds.definition import LOCK_CHANNEL, channel_prefixes, helper_key_prefixes
 
 
 @dataclass(frozen=True)
@@ -30,8 +28,7 @@ def _commands(key: bytes, *lines: str) -> dict[str, Command]:
 def _needs(key: bytes, clustered: bool, may_delete: bool) -> list[Need]:
     # Rights are checked before a command runs, so the probes are made to change nothing: they
     # find no key, or have an argument too many.
-    channels = {f"&{stem}*": tagged(stem.encode(), key) for stem in CHANNEL_PREFIXES}
-    helper_stems = (TOKEN_KEY, *FAIR_KEYS, *CLAIM_KEYS)
+    channels = {f"&{stem}*": tagged(stem.encode(), key) for stem in channel_prefixes}
     plain = _commands(
         key,
         *("eval return 0", "evalsha 0 0", "pttl K", "pexpire K 1", "del K", "hset K a b c"),
@@ -45,10 +42,12 @@ def _needs(key: bytes, clustered: bool, may_delete: bool) -> list[Need]:
     )
     if may_delete:  # These two cannot help writing.
         other_kinds |= _commands(key, "hsetnx K a 1", "rpush K a", "del K")
-    other_kinds |= {f"~{stem}*": ("pttl", tagged(stem.encode(), key)) for stem in helper_stems}
+    other_kinds |= {
+        f"~{stem}*": ("pttl", tagged(stem.encode(), key)) for stem in helper_key_prefixes
+    }
     other_kinds["~*:rwlock_timeout:*"] = ("pttl", tagged(b"", key) + b":0:rwlock_timeout:1")
     waking: dict[str, Command] = {rule: ("publish", name, 0) for rule, name in channels.items()}
-    channel = next(iter(channels.values()))
+    channel = tagged(LOCK_CHANNEL.encode(), key)
     waking["+unsubscribe"] = ("unsubscribe", channel)
     if clustered:
         waking["+spublish"] = ("spublish", channel, 0)
@@ -88,4 +87,4 @@ def _rule_for(refusal: str, rule: str, probe: Command, key_rule: str) -> str:
         return rule if rule.startswith("+") else f"+{probe[0]!s}"
     if not rule.startswith("+"):
         return rule
-    return f"&{CHANNEL_PREFIXES[0]}*" if "channel" in refusal else key_rule
+    return f"&{LOCK_CHANNEL}*" if "channel" in refusal else key_rule

@@ -15,6 +15,7 @@ from fastlock._cli.common import (
 )
 from fastlock._core import Hold, NamedTarget, make_options, run_blocking
 from fastlock._errors import Interrupted, LockLost, Unavailable
+from fastlock._kinds.plain import PLAIN
 
 
 def _exit_status(text: str) -> int:
@@ -63,7 +64,7 @@ def main(options: argparse.Namespace) -> int:
         allow_eviction=options.allow_eviction,
     ) as client:
         try:
-            job = NamedTarget(client, options.name).acquire(acquire_options)
+            job = NamedTarget(client, options.name, PLAIN).acquire(acquire_options)
             hold = cast(Hold | None, run_blocking(job))
         except Interrupted:
             return 128 + signals.first

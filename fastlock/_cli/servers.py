@@ -49,8 +49,3 @@ class Masters:
             if slot in slots:
                 return endpoint
         raise Rejected(f"no node of the Cluster serves slot {slot}")
-
-
-def tagged(prefix: bytes, key: bytes) -> bytes:
-    """The name of a lock's helper key or channel: braces go round a key that has none."""
-    return prefix + (key if b"{" in key else b"{" + key + b"}")

@@ -8,11 +8,14 @@ from typing import Any
 import redis
 from redis.exceptions import AskError, NoPermissionError
 
-from fastlock._cli.servers import Connection, tagged
+from fastlock._cli.servers import Connection
+from fastlock._core import tagged
 from fastlock._dial import Command, Refused
-from fastlock._scripts import FAIR_KEYS
+from fastlock._kinds import fair
+from fastlock._kinds.definition import OWNER_PATTERN
+from fastlock._kinds.read_write import WRITER_SUFFIX
 
-OWNER = re.compile(rb"[0-9a-fA-F]+(-[0-9a-fA-F]+){4}:-?[0-9]+(:write)?")
+OWNER = re.compile(f"{OWNER_PATTERN}({WRITER_SUFFIX})?".encode())
 MODES = (b"read", b"write")
 
 
@@ -30,7 +33,7 @@ def locks_among(connection: Connection, keys: Sequence[bytes]) -> list[FoundLock
     candidates = [
         key for key, (size, mode) in zip(keys, outlines, strict=True) if size == 1 or mode in MODES
     ]
-    queue_prefix = FAIR_KEYS[0].encode()
+    queue_prefix = fair.KEYS["queue"].encode()
     details = _ask_about(
         connection,
         [

@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from fastlock import _plans
 from fastlock._core import BaseHold, BaseLock, Extend, Steps, _open_holds, _target_of, run_blocking
 from fastlock._errors import NotOwner
+from fastlock._kinds import plans
 
 
 def lose(hold_or_lock: BaseHold | BaseLock) -> None:
@@ -31,6 +31,6 @@ def _break(hold: BaseHold) -> None:
     for member in hold.members:
         _break(member)
     if target := _target_of(hold):
-        run_blocking(Steps(_plans.force(target)))
+        run_blocking(Steps(plans.force(target)))
         with suppress(NotOwner):
             run_blocking(Extend(hold, 0))

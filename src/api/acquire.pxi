@@ -32,7 +32,7 @@ cdef class Acquire(Call):
         if self.won != NULL:
             self.value = self.new_hold()
             return True
-        if self.outcome == BUSY or (self.outcome == GONE and self.target.kind == STRIPE):
+        if self.outcome == BUSY or (self.outcome == GONE and self.target.kind.is_alternative):
             return self.end_busy()
         if self.outcome == DONE and clock_ns() >= max(self.give_up_ns, self.options.deadline_ns):
             self.outcome = UNAVAILABLE
@@ -69,27 +69,21 @@ cdef class Acquire(Call):
         self.session = target.client._session()
         cdef Engine* engine = self.session.engine
 
-        self.outer = self.own_valid_hold(target.key) if target.kind != STRIPE else None
+        self.outer = None if target.kind.is_alternative else self.own_valid_hold(target.key)
         # A RedLock's wait is many short ones, of which the engine sees none as long.
         if self.outer is None and options.majority_key is not None:
             if options.called_ns - options.call.called_ns >= long_wait_ns(engine):
                 self.review()
         if self.outer is not None:
             self.check_same_kind()
-        elif target.kind == READ:
-            writer = self.own_valid_hold((target.name, "write"))
+        elif target.kind.other_side is not None:
+            writer = self.own_exclusive_side()
             if writer is not None:
                 engine_lock(engine)
                 (<BaseHold>writer).grant.has_own_reader = True
                 writer_number = (<BaseHold>writer).grant.number
                 engine_unlock(engine)
-        elif is_write(target.kind):
-            if self.own_valid_hold((target.name, "read")) is not None:
-                raise FastlockError(
-                    f"the write lock of {target.name!r} would wait for ever for the caller's own "
-                    "read lock: release that first, or take the write lock first"
-                )
-        elif queues_locally(target.kind) and options.deadline_ns <= options.called_ns:
+        elif target.kind.record.queues_locally and options.deadline_ns <= options.called_ns:
             engine_lock(engine)
             refused = refuse_locally(engine, target.encoded, target.group, options.called_ns)
             engine_unlock(engine)
@@ -103,13 +97,15 @@ cdef class Acquire(Call):
         if self.outer is not None:
             request = self.stage(waiter, REENTER, self.outer.grant, clock_ns())
         else:
-            grant = grant_new(name_copy(target.encoded), target.kind, target.group)
+            grant = grant_new(
+                name_copy(target.encoded), target.kind.record, target.fenced, target.group
+            )
             grant.number = self.session.next_number()
             request = self.stage(waiter, ACQUIRE, grant, clock_ns())
             request.deadline_ns = options.deadline_ns
             # The stripes of one try share their options, whose address ties them together.
             request.token_ttl_ms = target.token_ttl_ms
-            if target.kind == STRIPE:
+            if target.kind.is_alternative:
                 request.choice = <size_t><void*>options
             request.writer_number = writer_number
         request.lease_ms = max(options.lease_ms or engine.lease_ms, options.min_hold_ns // MS)
@@ -135,8 +131,20 @@ cdef class Acquire(Call):
         hold = None  # Only the registry's reference and users' may be counted.
         return level_in_use(grant)
 
+    cdef BaseHold own_exclusive_side(self):
+        """The owner's hold under which a shared side may enter. The reverse would never end."""
+        cdef Kind kind = self.target.kind
+        cdef BaseHold hold = self.own_valid_hold((self.target.name, kind.other_side))
+        if hold is not None and not kind.record.is_shared:
+            raise FastlockError(
+                f"the {kind.name} lock of {self.target.name!r} would wait for ever for the "
+                f"caller's own {kind.other_side} lock: release that first, or take the {kind.name} "
+                "lock first"
+            )
+        return hold
+
     cdef check_same_kind(self):
-        if is_fenced(self.target.kind) and not is_fenced(self.outer.grant.kind):
+        if self.target.fenced and not self.outer.grant.is_fenced:
             raise FastlockError(
                 f"lock {self.target.name!r} is held without a token, and re-entry cannot get one: "
                 "use fenced=True for the outer hold too"
@@ -175,7 +183,7 @@ cdef class Acquire(Call):
         hold.grant, self.won = self.won, NULL
         hold.renew_until_ns = self.renew_until_ns
         hold.reentrant = self.target.reentrant
-        if is_fenced(hold.grant.kind):
+        if hold.grant.is_fenced:
             hold.get_extras().token = self.answer if self.outer is None else self.outer.extras.token
         if self.target.stripe is not None:
             hold.get_extras().stripe = self.target.stripe

@@ -72,12 +72,15 @@ cdef class Bulk(Job):
 @cython.final
 cdef class AcquireMany(Bulk):
     cdef ClientCore client
+    cdef Kind kind
     cdef AcquireOptions options
 
-    def __cinit__(self, ClientCore client not None, names, AcquireOptions options not None):
+    def __cinit__(self, ClientCore client not None, names, Kind kind not None,
+                  AcquireOptions options not None):
         if isinstance(names, (str, bytes)):
             raise TypeError("try_lock_many takes a list of names; for one name, use get_lock")
         self.client = client
+        self.kind = kind
         self.options = options
         if client.prefix is None:
             raise uninitialised_error(client)
@@ -87,7 +90,7 @@ cdef class AcquireMany(Bulk):
 
     cdef Job job_for(self, object name):
         cdef NamedTarget target = NamedTarget.__new__(NamedTarget)
-        target.prepare(self.client, name, PLAIN, True)
+        target.prepare(self.client, name, self.kind, True)
         return target.acquire(self.options)
 
     cdef take(self, Job job):

@@ -88,7 +88,9 @@ cdef class Query(Call):
         cdef Grant* grant
         if self.request == NULL:
             self.session = self.target.client._session()
-            grant = grant_new(name_copy(self.target.encoded), self.target.kind, self.target.group)
+            grant = grant_new(
+                name_copy(self.target.encoded), self.target.kind.record, False, self.target.group
+            )
             self.stage(waiter, self.verb, grant, clock_ns()).fingerprint = self.fingerprint
             return False
         if not self.collect():

@@ -84,4 +84,5 @@ def _open_holds(Target target not None):
 
 def _target_of(BaseHold hold not None):
     """None for a composite hold."""
-    return None if hold.grant == NULL else NamedTarget(hold.client, hold.name, hold.grant.kind)
+    if hold.grant != NULL:
+        return NamedTarget(hold.client, hold.name, <Kind>hold.grant.kind.definition)

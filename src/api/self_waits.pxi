@@ -19,12 +19,11 @@ cdef set logged_waits = set()  # Which hold was waited for, and where.
 
 cdef refuse_wait_on_own_hold(NamedTarget target, Session session, AcquireOptions options):
     """Before an endless wait. Holds of other owners are looked for only once it has grown long."""
-    if target.key is target.name:
+    if not target.kind.record.is_shared:
         refuse_wait_on_stack(session.registry.top(options.owner, target.key), options)
-        return
-    refuse_wait_on_stack(session.registry.top(options.owner, (target.name, "write")), options)
-    if target.kind != READ:
-        refuse_wait_on_stack(session.registry.top(options.owner, (target.name, "read")), options)
+    if target.kind.other_side is not None:
+        other_key = (target.name, target.kind.other_side)
+        refuse_wait_on_stack(session.registry.top(options.owner, other_key), options)
 
 
 cdef inline refuse_wait_on_stack(BaseHold hold, AcquireOptions options):
@@ -119,7 +118,7 @@ cdef Holders local_holders(NamedTarget target):
             continue
         found.size = 0
         engine_lock(session.engine)
-        put_holding_levels(session.engine, target.encoded, target.kind, &found)
+        put_holding_levels(session.engine, target.encoded, target.kind.record, &found)
         engine_unlock(session.engine)
         for index in range(found.size // sizeof(void*)):  # Nothing in this loop can run Python.
             level = (<void**>found.data)[index]

@@ -58,6 +58,9 @@ cdef class ClientCore:
             self.start_once()
         return self.started
 
+    def _server_marks(self):
+        raise NotImplementedError
+
     cdef inline bint has_session(self) except -1:
         return self.started is not None and not self.started.is_inherited()
 
@@ -114,17 +117,19 @@ cdef class NamedTarget(Target):
     """One key on one server."""
     cdef Name* encoded  # Copied for each grant.
     cdef readonly Kind kind
+    cdef readonly bint fenced
     cdef bint reentrant
     cdef int group
     cdef int64_t token_ttl_ms  # 0: for ever.
     cdef object stripe
 
     def __init__(
-        self, ClientCore client not None, name, Kind kind=PLAIN, bint reentrant=True,
-        int64_t token_ttl_ms=0, stripe=None,
+        self, ClientCore client not None, name, Kind kind not None, bint reentrant=True,
+        bint fenced=False, int64_t token_ttl_ms=0, stripe=None,
     ):
         refuse_second_init(self, self.client is not None)
         self.prepare(client, checked_name(name), kind, reentrant)
+        self.fenced = fenced
         self.token_ttl_ms = token_ttl_ms
         self.stripe = stripe
 
@@ -134,8 +139,8 @@ cdef class NamedTarget(Target):
         self.encoded = name_new(client.prefix, len(client.prefix), text, size)
         self.client = client
         self.name = self.key = name
-        if kind == READ or is_write(kind):
-            self.key = (name, "read" if kind == READ else "write")
+        if kind.other_side is not None:
+            self.key = (name, kind.name)
         self.kind = kind
         self.reentrant = reentrant
         self.group = client.group_of(name) if client.groups else 0

@@ -49,30 +49,25 @@ cdef void put_tagged_argument(Buffer* buffer, const char* prefix, Name* name) no
     put_text(buffer, "\r\n")
 
 
-cdef inline const char* channel_prefix(int kind) noexcept nogil:
-    if kind == READ or is_write(kind):
-        return "redisson_rwlock:"
-    return "redisson_lock__channel:"
-
-
 cdef inline void put_owner(Engine* engine, Buffer* buffer, uint64_t number) noexcept nogil:
     put(buffer, engine.client_id, CLIENT_ID_BYTES)
     put_text(buffer, ":")
     put_digits(buffer, number)
 
 
-cdef void put_field(Engine* engine, Buffer* buffer, uint64_t number, bint writes) noexcept nogil:
-    put_header(buffer, c"$", CLIENT_ID_BYTES + 1 + digit_count(number) + (6 if writes else 0))
+cdef void put_field(
+    Engine* engine, Buffer* buffer, uint64_t number, const char* suffix
+) noexcept nogil:
+    put_header(buffer, c"$", CLIENT_ID_BYTES + 1 + digit_count(number) + strlen(suffix))
     put_owner(engine, buffer, number)
-    if writes:
-        put_text(buffer, ":write")
+    put_text(buffer, suffix)
     put_text(buffer, "\r\n")
 
 
 cdef void put_waiting_channel(Engine* engine, Buffer* buffer, Grant* grant) noexcept nogil:
     """The bare name of the channel on which this waiter hears of a release."""
-    put_tagged(buffer, channel_prefix(grant.kind), grant.name)
-    if is_fair(grant.kind):
+    put_tagged(buffer, grant.kind.channel_prefix, grant.name)
+    if grant.kind.has_channel_per_waiter:
         put_text(buffer, ":")
         put_owner(engine, buffer, grant.number)
 

@@ -25,7 +25,9 @@ cdef void wake_long_waiters(Engine* engine) noexcept nogil:
             is_signalled += 1
 
 
-cdef void put_holding_levels(Engine* engine, Name* like, int kind, Buffer* levels) noexcept nogil:
+cdef void put_holding_levels(
+    Engine* engine, Name* like, KindRecord* kind, Buffer* levels
+) noexcept nogil:
     """The `levels` of each local grant that a waiter of this kind could be behind."""
     cdef Name* name = name_find(engine, like)
     if name != NULL and name.holder != NULL:
@@ -34,6 +36,6 @@ cdef void put_holding_levels(Engine* engine, Name* like, int kind, Buffer* level
         return
     cdef ListNode* link = name.contention.other_holders.next
     while link.item != NULL:
-        if kind != READ or (<Grant*>link.item).kind != READ:
+        if not (kind.is_shared and (<Grant*>link.item).kind.is_shared):
             put(levels, <char*>&(<Grant*>link.item).levels, sizeof(void*))
         link = link.next

@@ -56,13 +56,14 @@ cdef Contention* contention_of(Name* name) noexcept nogil:
     return name.contention
 
 
-cdef Grant* grant_new(Name* name, Kind kind, int group) noexcept nogil:
+cdef Grant* grant_new(Name* name, KindRecord* kind, bint fenced, int group) noexcept nogil:
     """Needs no mutex. The first request that is submitted with it interns its name."""
-    cdef size_t size = sizeof(Grant) + (0 if queues_locally(kind) else sizeof(ListNode))
+    cdef size_t size = sizeof(Grant) + (0 if kind.queues_locally else sizeof(ListNode))
     cdef Grant* grant = <Grant*>allocate(size)
     grant.timer.kind = GRANT_TIMER
     grant.name = name
     grant.kind = kind
+    grant.is_fenced = fenced
     grant.group = group
     return grant
 

@@ -5,10 +5,6 @@
 
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
-cpdef enum Kind:
-    PLAIN, FENCED, STRIPE  # One contender per client: these queue in the process.
-    FAIR, FENCED_FAIR, READ, WRITE, FENCED_WRITE
-
 cpdef enum Verb:
     # What a request does. Within a batch, calls go out in this order, so a release precedes the
     # next acquire.
@@ -25,16 +21,29 @@ cpdef enum Verb:
     PAUSE  # This and the next never reach a server.
     AWAIT_CLOSE
 
+cpdef enum Operand:
+    # What a script can be given for each operation.
+    FIELD  # The hold's, in the lock's hash: its owner, and then its kind's suffix.
+    LEASE_MS  # 0: leave the expiry alone.
+    CHANNEL  # Where releases are published.
+    TAG  # The lock's key as it stands in its helper keys.
+    DEPTH  # The re-entry count.
+    WILL_WAIT  # 1 unless this is the last attempt.
+    PREDECESSOR  # The owner that hands over.
+    TOKEN_TTL_MS  # This and the rest are fields of Request.
+    CHOICE
+    WRITER
+    FINGERPRINT
+
 cpdef enum ConnectionRole:
     RENEWING, COMMANDING, LISTENING  # In the order in which they are connected.
 
 cpdef enum Outcome:
     PENDING, DONE, BUSY, GONE, NAME_IN_USE, SPLIT_SLOTS, UNAVAILABLE, UNSAFE, CLOSED, CANCELLED
+    UNDEFINED_VERB
 
 cdef enum:
-    KIND_COUNT = 8
     VERB_COUNT = 12
-    SCRIPT_COUNT = VERB_COUNT * KIND_COUNT
     ROLE_COUNT = 3
     SLOT_COUNT = 16384
     MAX_NODES = 4096
@@ -75,7 +84,29 @@ cdef enum ThreadRole:
 cdef enum Phase:
     RUNNING, DRAINING, STOPPED, JOINED
 
-# How this client shares a contended name with others: see releasing.pxi.
+cdef struct Script:
+    Verb verb
+    char* source
+    char* sha
+    char** key_prefixes  # Of the helper keys that follow the lock's own.
+    int key_count
+    Operand* operands
+    int operand_count
+    bint publishes
+    char* action  # Sent last, which also names it in MONITOR and SLOWLOG. May be empty.
+
+# A kind of lock. The engine tests its flags, and never names one.
+cdef struct KindRecord:
+    char* channel_prefix
+    char* field_suffix
+    void* definition  # The Python object that made it. The engine never touches this.
+    bint queues_locally  # Only the first local waiter asks the server, and holders hand over.
+    bint lists_waiters  # The server records a waiter, so one that gives up must send a release.
+    bint has_channel_per_waiter  # Its owner then follows the lock's channel.
+    bint is_shared  # Its holders do not exclude each other.
+    Script* scripts[2][VERB_COUNT]  # By whether it is fenced, and by Verb. NULL: not defined.
+
+# What only a name that is contended, or in trouble, needs. locks/waiting explains the turns.
 cdef struct Contention:
     int64_t started_ns  # Since when it has kept the lock from them; or 0.
     int64_t yield_until_ns  # Local waiters make no attempt until then.
@@ -100,6 +131,7 @@ cdef struct Name:
 cdef struct Grant:
     Timer timer  # The next check, or else the end of validity.
     Name* name
+    KindRecord* kind
     uint64_t number
     int64_t acquired_ns
     int64_t lease_until_ns  # When its latest lease ends; once it is over, when its key may.
@@ -110,7 +142,7 @@ cdef struct Grant:
     uint32_t depth
     uint8_t state  # A GrantState.
     uint8_t loss  # The Counter that says why it was lost.
-    uint8_t kind
+    uint8_t is_fenced
     uint8_t group
     uint8_t is_claimed  # A caller has been handed it.
     uint8_t has_own_reader  # A write lock whose owner has taken the read lock under it.
@@ -336,22 +368,6 @@ cdef inline void set_timer(Engine* engine, Timer* timer, int64_t due_ns) noexcep
         engine.wakeup_needed = True
 
 
-cdef inline bint queues_locally(int kind) noexcept nogil:
-    return kind <= STRIPE
-
-
-cdef inline bint is_fair(int kind) noexcept nogil:
-    return kind == FAIR or kind == FENCED_FAIR
-
-
-cdef inline bint is_write(int kind) noexcept nogil:
-    return kind == WRITE or kind == FENCED_WRITE
-
-
-cdef inline bint is_fenced(int kind) noexcept nogil:
-    return kind == FENCED or kind == FENCED_FAIR or kind == FENCED_WRITE
-
-
 cdef inline VerbHandlers* handlers_of(Request* request) noexcept nogil:
     return &request.engine.verbs[<int>request.verb]
 
@@ -362,3 +378,7 @@ cdef inline Meter* meter_of(Engine* engine, Grant* grant) noexcept nogil:
 
 cdef inline bint gives_back(Request* request) noexcept nogil:
     return handlers_of(request).gives_back
+
+
+cdef inline Script* script_for(Grant* grant, Verb verb) noexcept nogil:
+    return grant.kind.scripts[grant.is_fenced][<int>verb]

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from importlib.resources import files
+from pathlib import Path
 
 import pytest
 
@@ -47,7 +47,7 @@ def test_the_least_acl_gives_full_function(connect, caplog):
 
 def test_the_least_acl_names_every_command_that_a_script_calls():
 
-    sources = "".join(path.read_text() for path in (files("fastlock") / "lua").iterdir())
+    sources = "".join(path.read_text() for path in Path(fastlock.__file__).parent.rglob("*.lua"))
     called = set(re.findall(r"(?:call|on_hash)\('(\w+)'", sources))
     assert "pexpire" in called
     assert {f"+{command}" for command in called} <= set(LEAST_ACL.split())

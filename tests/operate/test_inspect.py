@@ -196,7 +196,7 @@ def test_following_the_doctors_advice_gives_a_user_every_kind_of_lock(call, serv
 
 
 def test_doctor_tries_every_command_that_the_scripts_call():
-    scripts = "".join(path.read_text() for path in (ROOT / "fastlock/lua").glob("*.lua"))
+    scripts = "".join(path.read_text() for path in (ROOT / "fastlock").rglob("*.lua"))
     called = set(re.findall(r"(?:call|on_hash)\('(\w+)'", scripts))
     tried = {probe[0] for need in _needs(b"key", True, True) for probe in need.probes.values()}
     assert "hset" in called and called - tried == set()

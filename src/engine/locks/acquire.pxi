@@ -12,7 +12,7 @@ cdef int64_t LOCAL_RECHECK_NS = 50 * MS
 
 cdef inline bint is_held_here(Engine* engine, Request* request) noexcept nogil:
     cdef Grant* holder = request.grant.name.holder
-    return queues_locally(request.grant.kind) and holder != NULL and is_valid(engine, holder)
+    return request.grant.kind.queues_locally and holder != NULL and is_valid(engine, holder)
 
 
 cdef bint refuse_locally(Engine* engine, Name* like, int group, int64_t started_ns) noexcept nogil:
@@ -28,7 +28,7 @@ cdef void start_acquire(Engine* engine, Request* request) noexcept nogil:
     cdef Name* name = request.grant.name
     if engine.now_ns >= request.deadline_ns:
         make_last_attempt(engine, request)
-    elif not queues_locally(request.grant.kind):
+    elif not request.grant.kind.queues_locally:
         enqueue(engine, request)
     else:
         request.state = PARKED
@@ -79,7 +79,7 @@ cdef bint prepare_attempt(Engine* engine, Connection* conn, Request* request) no
         fail_and_retry(engine, pop_request(&conn.queue), conn.node.replicas.problem)
         return False
     if engine.now_ns < request.deadline_ns:
-        request.listed_on_server = is_fair(request.grant.kind) or is_write(request.grant.kind)
+        request.listed_on_server = request.grant.kind.lists_waiters
     return True
 
 
@@ -94,7 +94,7 @@ cdef void settle_acquire(Engine* engine, Request* request) noexcept nogil:
         settle_win(engine, request)
     elif request.outcome != PENDING:
         retire(engine, request)
-    elif request.value == ANSWER_GONE:  # A stripe that was skipped, since another was won.
+    elif request.value == ANSWER_GONE:  # Skipped, since another of its choice was won.
         conclude(engine, request, GONE)
     elif request.value == ANSWER_NAME_IN_USE:
         conclude(engine, request, NAME_IN_USE)
@@ -110,7 +110,7 @@ cdef void settle_win(Engine* engine, Request* request) noexcept nogil:
         return
     cdef Grant* ousted = name.holder
     begin_holding(engine, request)
-    if queues_locally(request.grant.kind):
+    if request.grant.kind.queues_locally:
         name.holder = request.grant
         if name.contention != NULL:
             name.contention.releases_to_skip = 0

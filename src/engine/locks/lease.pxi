@@ -48,7 +48,7 @@ cdef void begin_holding(Engine* engine, Request* request) noexcept nogil:
     grant.state = HELD
     grant.references += 1  # Dropped by end_holding.
     grant.depth = 1
-    if not queues_locally(grant.kind):
+    if not grant.kind.queues_locally:
         list_append(&contention_of(grant.name).other_holders, <ListNode*>(grant + 1), grant)
     grant.acquired_ns = engine.now_ns
     apply_lease(request)
@@ -63,7 +63,7 @@ cdef void end_holding(Engine* engine, Grant* grant, GrantState state) noexcept n
     grant.state = state
     grant.references -= 1
     timer_cancel(&grant.timer)
-    if not queues_locally(grant.kind):
+    if not grant.kind.queues_locally:
         list_remove(<ListNode*>(grant + 1))
     increment(meter_of(engine, grant), LOCKS_HELD, -1)
     record(meter_of(engine, grant), HOLD_TIME, engine.now_ns - grant.acquired_ns)

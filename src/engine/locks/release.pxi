@@ -27,12 +27,13 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil:
         enqueue(engine, request)
     else:
         end_holding(engine, grant, RELEASED)
-        if successor == NULL or not queues_locally(grant.kind):
+        if successor == NULL or not grant.kind.queues_locally:
             enqueue(engine, request)
         elif turn_is_over(engine, name):
             yield_to_rivals(engine, request)
             enqueue(engine, request)
-        elif request.verb == RELEASE and successor.state == ASLEEP:
+        elif (request.verb == RELEASE and successor.state == ASLEEP
+              and script_for(successor.grant, HAND_OVER) != NULL):
             request.state = IN_HAND_OVER
             set_timer(engine, &request.timer, request.give_up_ns)
             successor.predecessor = request
@@ -62,7 +63,7 @@ cdef void settle_release(Engine* engine, Request* request) noexcept nogil:
     cdef Grant* grant = request.grant
     cdef Name* name = grant.name
     cdef Request* reminder
-    cdef bint others_wait = request.value > 1 and queues_locally(grant.kind)
+    cdef bint others_wait = request.value > 1 and grant.kind.queues_locally
     if others_wait:
         note_rival(name)
     if others_wait or name.contender != NULL:

@@ -1,43 +1,8 @@
-# Which script carries each verb of each kind of lock, and how a call to it is written.
-# fastlock/_scripts.py fills the table on import; it is constant from then on.
-
-from libc.string cimport strdup, strlen
-
-cdef enum:
-    MAX_HELPER_KEYS = 4
-
-cdef struct Script:
-    Verb verb
-    char* source
-    char* sha
-    char* action  # NULL for a script that does only one thing.
-    char* helper_prefixes[MAX_HELPER_KEYS]
-    int helper_count
-    char* arguments  # One letter per argument of an operation: see put_operand.
-    bint publishes
-
-cdef Script scripts[SCRIPT_COUNT]
-
-
-def define_script(
-    Kind kind, Verb verb, *, bytes source, bytes sha, bytes action, list helper_prefixes,
-    bytes arguments,
-):
-    cdef Script* script = &scripts[<int>verb * KIND_COUNT + <int>kind]
-    script.verb = verb
-    script.source = strdup(source)
-    script.sha = strdup(sha)
-    script.action = strdup(action) if action else NULL
-    script.helper_count = len(helper_prefixes)
-    for index, prefix in enumerate(helper_prefixes):
-        script.helper_prefixes[index] = strdup(prefix)
-    script.arguments = strdup(arguments)
-    script.publishes = b"C" in arguments
+# Writes calls to scripts, and notes the replies that a connection is owed.
 
 
 cdef inline Script* script_of(Request* request) noexcept nogil:
-    cdef Verb verb = HAND_OVER if request.predecessor != NULL else request.verb
-    return &scripts[<int>verb * KIND_COUNT + request.grant.kind]
+    return script_for(request.grant, HAND_OVER if request.predecessor != NULL else request.verb)
 
 
 cdef inline const char* publishing_mode(Engine* engine) noexcept nogil:
@@ -49,36 +14,42 @@ cdef inline const char* publishing_mode(Engine* engine) noexcept nogil:
 
 
 cdef inline void put_operand(
-    Engine* engine, Buffer* output, Request* request, char letter
+    Engine* engine, Buffer* output, Request* request, Operand operand
 ) noexcept nogil:
     cdef Grant* grant = request.grant
-    if letter == c"F":
-        put_field(engine, output, grant.number, is_write(grant.kind))
-    elif letter == c"L":
+    if operand == FIELD:
+        put_field(engine, output, grant.number, grant.kind.field_suffix)
+    elif operand == LEASE_MS:
         put_number(output, request.lease_ms)
-    elif letter == c"C":
-        put_tagged_argument(output, channel_prefix(grant.kind), grant.name)
-    elif letter == c"D":
-        put_number(output, grant.depth if request.verb in (LEAVE, REENTER) else (
-            request.choice or request.token_ttl_ms or request.fingerprint
-        ))
-    elif letter == c"O":
-        put_field(engine, output, request.predecessor.grant.number if request.predecessor
-                  else request.writer_number, False)
-    elif letter == c"W":
+    elif operand == CHANNEL:
+        put_tagged_argument(output, grant.kind.channel_prefix, grant.name)
+    elif operand == TAG:
+        put_tagged_argument(output, "", grant.name)
+    elif operand == DEPTH:
+        put_number(output, grant.depth)
+    elif operand == WILL_WAIT:
         put_number(output, engine.now_ns < request.deadline_ns)
+    elif operand == PREDECESSOR:
+        put_field(engine, output, request.predecessor.grant.number, "")
+    elif operand == TOKEN_TTL_MS:
+        put_number(output, request.token_ttl_ms)
+    elif operand == CHOICE:
+        put_number(output, request.choice)
+    elif operand == WRITER:
+        put_field(engine, output, request.writer_number, "")
+    else:
+        put_number(output, request.fingerprint)
 
 
 cdef void put_call(Engine* engine, Buffer* output, Request** requests, int count) noexcept nogil:
     """One call for requests that share a script."""
     cdef Script* script = script_of(requests[0])
-    cdef int key_count = count * (1 + script.helper_count)
-    cdef int operand_count = strlen(script.arguments)
+    cdef int key_count = count * (1 + script.key_count)
     cdef int index, part
     cdef Name* name
 
-    put_header(output, c"*", 3 + key_count + count * operand_count
-               + script.publishes + (script.action != NULL))
+    cdef int trailing = script.publishes + (script.action[0] != 0)
+    put_header(output, c"*", 3 + key_count + count * script.operand_count + trailing)
     if requests[0].with_source:
         put_word(output, "EVAL")
         put_word(output, script.source)
@@ -89,14 +60,14 @@ cdef void put_call(Engine* engine, Buffer* output, Request** requests, int count
     for index in range(count):
         name = requests[index].grant.name
         put_argument(output, name_bytes(name), name.entry.size)
-        for part in range(script.helper_count):
-            put_tagged_argument(output, script.helper_prefixes[part], name)
+        for part in range(script.key_count):
+            put_tagged_argument(output, script.key_prefixes[part], name)
     for index in range(count):
-        for part in range(operand_count):
-            put_operand(engine, output, requests[index], script.arguments[part])
+        for part in range(script.operand_count):
+            put_operand(engine, output, requests[index], script.operands[part])
     if script.publishes:
         put_word(output, publishing_mode(engine))
-    if script.action != NULL:
+    if script.action[0]:
         put_word(output, script.action)
 
 

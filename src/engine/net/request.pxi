@@ -67,6 +67,9 @@ cdef inline Connection* connection_for(Engine* engine, Request* request) noexcep
 
 
 cdef void enqueue(Engine* engine, Request* request) noexcept nogil:
+    if script_for(request.grant, request.verb) == NULL:
+        conclude(engine, request, UNDEFINED_VERB)
+        return
     cdef Connection* conn = connection_for(engine, request)
     request.state = QUEUED
     list_remove(&request.in_connection)

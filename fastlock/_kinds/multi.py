@@ -16,7 +16,6 @@ from fastlock._core import (
     Combine,
     Extend,
     Job,
-    Kind,
     NamedTarget,
     Steps,
     Target,
@@ -24,7 +23,7 @@ from fastlock._core import (
     monotonic_ns,
 )
 from fastlock._errors import Unavailable
-from fastlock._plans import (
+from fastlock._kinds.plans import (
     Attempt,
     CompositeTarget,
     Plan,
@@ -42,17 +41,6 @@ MAX_MEMBERS = 10_000
 PATIENCE_NS = 50 * MS
 MAX_PATIENCE_NS = 30_000 * MS
 
-# Of two members with one key, the one that comes later here covers the other.
-STRENGTH = [
-    Kind.READ,
-    Kind.PLAIN,
-    Kind.FAIR,
-    Kind.WRITE,
-    Kind.FENCED,
-    Kind.FENCED_FAIR,
-    Kind.FENCED_WRITE,
-]
-
 
 def _merged(members: Iterable[Target]) -> list[Target]:
     """Without repeats, in an order that every process agrees on."""
@@ -62,7 +50,7 @@ def _merged(members: Iterable[Target]) -> list[Target]:
             place = member.redis_key, member.client._place
             rival = by_place.get(place)
             if isinstance(rival, NamedTarget):
-                member = max(rival, member, key=lambda one: STRENGTH.index(one.kind))
+                member = max(rival, member, key=lambda one: (one.fenced, one.kind.strength))
         else:
             place = member.name.encode(), f"majority of {member.client._place}"
         by_place[place] = member

@@ -11,11 +11,11 @@ import random
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fastlock._client import BaseClient
 from fastlock._core import (
     AcquireOptions,
     BaseHold,
     Busy,
+    ClientCore,
     Combine,
     Job,
     NamedTarget,
@@ -24,7 +24,8 @@ from fastlock._core import (
     monotonic_ns,
 )
 from fastlock._errors import Unavailable
-from fastlock._plans import (
+from fastlock._kinds.plain import PLAIN
+from fastlock._kinds.plans import (
     Attempt,
     CompositeTarget,
     Plan,
@@ -48,7 +49,7 @@ _random = random.SystemRandom()  # Forked workers must not give way in step.
 
 
 class MajorityTarget(CompositeTarget):
-    def __init__(self, name: str, given: Iterable[BaseClient[Any, Any]], interface: type) -> None:
+    def __init__(self, name: str, given: Iterable[ClientCore], interface: type) -> None:
         clients = at_most(given, MAX_SERVERS, "clients in a RedLock")
         if not all(isinstance(client, interface) for client in clients):
             raise TypeError(
@@ -58,7 +59,7 @@ class MajorityTarget(CompositeTarget):
         if not clients:
             raise ValueError("a RedLock needs clients of independent servers, usually 3 or 5")
         self._clients = sorted(clients, key=lambda client: client._place)
-        self._members = [NamedTarget(client, name) for client in self._clients]
+        self._members = [NamedTarget(client, name, PLAIN) for client in self._clients]
         self._quorum = len(clients) // 2 + 1
         self._refuse_shared_server()
         name = self._members[0].name
@@ -68,10 +69,10 @@ class MajorityTarget(CompositeTarget):
         """By address at first, and by the servers' own ids once they have been met."""
         seen: set[str] = set()
         for client in self._clients:
-            marks = {str(client._settings.address), *client._settings.server_ids}
+            marks = client._server_marks()
             if marks & seen:
                 raise ValueError(
-                    f"two of a RedLock's clients point at one server, {client._settings.address}, "
+                    f"two of a RedLock's clients point at one server, {client._place}, "
                     "which would give it two votes"
                 )
             seen |= marks
@@ -90,7 +91,7 @@ class MajorityTarget(CompositeTarget):
                 head_start.pop(index) if index in head_start else member.acquire(at_once)
                 for index, member in enumerate(self._members)
             ]
-            outage = yield from self._canvass(attempts, grace_ns, stop_at_majority=True)
+            outage = yield from self._ask_all(attempts, grace_ns, stop_at_majority=True)
             holds = [attempt.value for attempt in attempts if attempt.value]
             busy = [index for index, job in enumerate(attempts) if _answered(job) and not job.value]
             late = [attempt for attempt in attempts if not attempt.finished]
@@ -146,7 +147,7 @@ class MajorityTarget(CompositeTarget):
             attempt.result()
         return {}
 
-    def _canvass(
+    def _ask_all(
         self, jobs: Sequence[Job[Any]], grace_ns: int = GRACE_NS, *, stop_at_majority: bool = False
     ) -> Plan[Unavailable | None]:
         """Ask every server at once, and return the error if too few of them answer."""
@@ -174,14 +175,14 @@ class MajorityTarget(CompositeTarget):
 
     def remaining(self) -> Plan[float | None]:
         jobs = jobs_of(map(remaining, self._members))
-        if outage := (yield from self._canvass(jobs)):
+        if outage := (yield from self._ask_all(jobs)):
             raise outage
         spans_s = sorted(job.value for job in jobs if job.value is not None)
         return spans_s[-self._quorum] if len(spans_s) >= self._quorum else None
 
     def force(self) -> Plan[bool]:
         jobs = jobs_of(map(force, self._members))
-        if outage := (yield from self._canvass(jobs)):
+        if outage := (yield from self._ask_all(jobs)):
             raise outage
         return any(job.value for job in jobs)
 

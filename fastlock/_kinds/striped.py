@@ -16,16 +16,28 @@ from fastlock._core import (
     Job,
     Kind,
     NamedTarget,
+    Operand,
     Steps,
     Target,
+    Verb,
     checked_name,
 )
-from fastlock._plans import Plan, run_all
+from fastlock._kinds.definition import LOCK_CHANNEL, action, define
+from fastlock._kinds.plain import PLAIN, SCRIPTS
+from fastlock._kinds.plans import Plan, run_all
 
 LockT = TypeVar("LockT", bound=BaseLock)
 
 MAX_STRIPES = 4096
 STRIPES_PER_CALL = 256
+
+_ACQUIRE_ANY = action(
+    "plain.lua striped.lua", "acquire_any", Operand.FIELD, Operand.LEASE_MS, Operand.CHOICE
+)
+STRIPE = define(
+    Kind("stripe", LOCK_CHANNEL, strength=PLAIN.strength, queues_locally=True, is_alternative=True),
+    {**SCRIPTS, Verb.ACQUIRE: _ACQUIRE_ANY},
+)
 
 _random = random.Random()  # Apart from the module's, which programs seed.
 os.register_at_fork(after_in_child=_random.seed)
@@ -35,7 +47,7 @@ class AnyStripe(Target):
     def __init__(self, client: ClientCore, name: str, stripes: int) -> None:
         super().__init__(client, name, name)
         self._stripes = [
-            NamedTarget(client, f"{name}:segment{stripe}", Kind.STRIPE, stripe=stripe)
+            NamedTarget(client, f"{name}:segment{stripe}", STRIPE, stripe=stripe)
             for stripe in range(stripes)
         ]
 
@@ -81,7 +93,7 @@ class BaseStripedLock(Generic[LockT]):
             )
         stripe = crc32(key if isinstance(key, bytes) else str(key).encode()) % self.stripes
         name = f"{self.name}:segment{stripe}"
-        return self._lock_class(NamedTarget(self._client, name, stripe=stripe))
+        return self._lock_class(NamedTarget(self._client, name, PLAIN, stripe=stripe))
 
     @cached_property
     def _any(self) -> AnyStripe:

@@ -1,8 +1,7 @@
--- The frame of the scripts with several actions: after announce.lua and token.lua, before a kind's.
--- KEYS: per operation, the name, its kind's helper keys, and for a fenced acquire the token key.
--- ARGV: per operation the six values unpacked in `run`; then the publishing mode and the action.
--- Answers, one per operation: positive for success; 0 gone; -1 not a lock; or busy(ms left).
-local mode = ARGV[#ARGV - 1]
+-- What the scripts made by `action` in definition.py share. It follows announce.lua and token.lua,
+-- and precedes a kind's own file. An action answers for one operation: a positive number for
+-- success, or GONE, NOT_A_LOCK or busy(ms left).
+local mode = ARGV[#ARGV - 1] -- How to publish, for an action that has a channel.
 local DONE, GONE, NOT_A_LOCK = 1, 0, -1
 local actions = {}
 
@@ -22,18 +21,17 @@ end
 
 -- Make this operation's field a holder, for the first time or again.
 local function grant(op)
-  local answer = next_token(op.token_key, op.detail)
+  local answer = next_token(op.token_key, op.token_ttl_ms)
   call('hsetnx', op.name, op.field, '1')
   raise_expiry(op.name, op.lease_ms)
   return answer
 end
 
--- `detail` is the new count.
 function actions.recount(op)
   if not has_field(op.name, op.field) then return GONE end
   -- The expiry goes first: once a script has written, a full server lets it go on.
   raise_expiry(op.name, math.max(op.lease_ms, 1))
-  call('hset', op.name, op.field, op.detail)
+  call('hset', op.name, op.field, op.depth)
   return DONE
 end
 
@@ -43,8 +41,6 @@ function actions.inspect(op)
   if left == -1 then return NOT_A_LOCK end
   return math.max(0, left + 1)
 end
-
-local OWNER = '^%x+%-%x+%-%x+%-%x+%-%x+:%-?%d+'
 
 local function is_owner(field)
   return field:find(OWNER .. '$') or field:find(OWNER .. ':write$')
@@ -67,14 +63,14 @@ local function holders_of(name)
 end
 
 -- Breaking a lock takes two calls, so that a repeated one cannot break a later holder's. With a
--- `detail` of 0 this answers a holder's fingerprint; with that fingerprint it deletes the lock.
+-- fingerprint of 0 this answers a holder's; with that one it deletes the lock.
 local function force(op, on_deleted)
   local fields = holders_of(op.name)
   if not fields then return NOT_A_LOCK end
   for _, field in ipairs(fields) do
     local fingerprint = 1 + tonumber(redis.sha1hex(field):sub(1, 12), 16)
-    if op.detail == '0' then return fingerprint end
-    if fingerprint == tonumber(op.detail) then
+    if op.fingerprint == '0' then return fingerprint end
+    if fingerprint == tonumber(op.fingerprint) then
       call('del', op.name)
       on_deleted(op)
       return DONE
@@ -83,23 +79,10 @@ local function force(op, on_deleted)
   return GONE
 end
 
-local function run(helper_count)
-  local action, count = actions[ARGV[#ARGV]], (#ARGV - 2) / 6
-  local stride, answers = #KEYS / count, {}
-  for index = 0, count - 1 do
-    local key, argument = index * stride + 1, index * 6
-    answers[index + 1] = action({
-      name = KEYS[key],
-      helpers = { unpack(KEYS, key + 1, key + helper_count) },
-      token_key = stride > helper_count + 1 and KEYS[key + stride - 1],
-      field = ARGV[argument + 1],
-      lease_ms = tonumber(ARGV[argument + 2]),
-      detail = ARGV[argument + 3],
-      other_field = ARGV[argument + 4],
-      will_wait = ARGV[argument + 5] == '1',
-      channel = ARGV[argument + 6],
-    })
+local function run(keys_per_op, args_per_op, read_op)
+  local action, answers = actions[ARGV[#ARGV]], {}
+  for index = 0, #KEYS / keys_per_op - 1 do
+    answers[index + 1] = action(read_op(index * keys_per_op, index * args_per_op))
   end
   return answers
 end
-

@@ -1,9 +1,8 @@
 -- The fair lock. Follows common.lua. Helper keys:
 --   the queue, a list of waiters, oldest first (Redisson's);
 --   the deadlines, after which Redisson drops a waiter from the queue's head (Redisson's);
---   the pulses, after which a fastlock waiter that has not asked again is dead (ours).
-local QUEUE, DEADLINES, PULSES = 1, 2, 3
-local PULSE_MS = 3500
+--   the heartbeats, after which a fastlock waiter that has not asked again is dead (ours).
+local HEARTBEAT_MS = 3500
 local JAVA_WAIT_MS = 300000
 
 local time = call('time')
@@ -14,39 +13,39 @@ local function wake(op, waiter)
 end
 
 local function leave(op, waiter)
-  if call('zrem', op.helpers[DEADLINES], waiter) == 1 then
-    call('lrem', op.helpers[QUEUE], 1, waiter)
+  if call('zrem', op.deadlines, waiter) == 1 then
+    call('lrem', op.queue, 1, waiter)
   end
-  call('zrem', op.helpers[PULSES], waiter)
+  call('zrem', op.heartbeats, waiter)
 end
 
 -- Drops the dead, and returns the first waiter that lives.
 local function live_head(op)
-  for _, waiter in ipairs(call('zrangebyscore', op.helpers[PULSES], '-inf', digits(now_ms))) do
+  for _, waiter in ipairs(call('zrangebyscore', op.heartbeats, '-inf', digits(now_ms))) do
     leave(op, waiter)
   end
   while true do
-    local head = call('lindex', op.helpers[QUEUE], 0)
-    if not head or call('zscore', op.helpers[PULSES], head) then return head end
-    if tonumber(call('zscore', op.helpers[DEADLINES], head) or 0) > now_ms then return head end
-    call('lpop', op.helpers[QUEUE])
-    call('zrem', op.helpers[DEADLINES], head)
+    local head = call('lindex', op.queue, 0)
+    if not head or call('zscore', op.heartbeats, head) then return head end
+    if tonumber(call('zscore', op.deadlines, head) or 0) > now_ms then return head end
+    call('lpop', op.queue)
+    call('zrem', op.deadlines, head)
     -- A Java waiter that is overdue may still live, asleep until it is told to ask again.
     wake(op, head)
   end
 end
 
 local function has_java_waiters(op)
-  return call('llen', op.helpers[QUEUE]) > call('zcard', op.helpers[PULSES])
+  return call('llen', op.queue) > call('zcard', op.heartbeats)
 end
 
 -- Java waiters do not poll, so one behind a dead head would sleep on. Once woken, Redisson 4 keeps
--- asking; Redisson 3 sleeps until its deadline less its wait, which is set to after the pulse.
-local function rouse_first_java_waiter(op)
-  for _, waiter in ipairs(call('lrange', op.helpers[QUEUE], 0, -1)) do
-    if not call('zscore', op.helpers[PULSES], waiter) then
-      local deadline = digits(now_ms + PULSE_MS + JAVA_WAIT_MS + 1)
-      local reply = redis.pcall('zadd', op.helpers[DEADLINES], 'XX', 'GT', deadline, waiter)
+-- asking; Redisson 3 sleeps until its deadline less its wait, which is set to after the heartbeat.
+local function wake_first_java_waiter(op)
+  for _, waiter in ipairs(call('lrange', op.queue, 0, -1)) do
+    if not call('zscore', op.heartbeats, waiter) then
+      local deadline = digits(now_ms + HEARTBEAT_MS + JAVA_WAIT_MS + 1)
+      local reply = redis.pcall('zadd', op.deadlines, 'XX', 'GT', deadline, waiter)
       -- A full server must still release.
       if type(reply) == 'table' and not reply.err:find('OOM', 1, true) then error(reply.err) end
       return wake(op, waiter)
@@ -54,11 +53,11 @@ local function rouse_first_java_waiter(op)
   end
 end
 
-local function call_next(op)
+local function wake_head(op)
   local head = live_head(op)
   if not head or call('exists', op.name) == 1 or wake(op, head) > 0 then return end
-  if call('zscore', op.helpers[PULSES], head) and has_java_waiters(op) then
-    rouse_first_java_waiter(op)
+  if call('zscore', op.heartbeats, head) and has_java_waiters(op) then
+    wake_first_java_waiter(op)
   end
 end
 
@@ -67,10 +66,10 @@ end
 local function allowance_ms(op)
   local total = 0
   if has_java_waiters(op) then
-    for _, waiter in ipairs(call('lrange', op.helpers[QUEUE], 0, -1)) do
+    for _, waiter in ipairs(call('lrange', op.queue, 0, -1)) do
       if waiter == op.field then break end
-      if not call('zscore', op.helpers[PULSES], waiter) then
-        local deadline = tonumber(call('zscore', op.helpers[DEADLINES], waiter) or 0)
+      if not call('zscore', op.heartbeats, waiter) then
+        local deadline = tonumber(call('zscore', op.deadlines, waiter) or 0)
         total = math.max(total + JAVA_WAIT_MS, deadline - now_ms)
       end
     end
@@ -78,14 +77,14 @@ local function allowance_ms(op)
   return total
 end
 
-local function stand_in_line(op)
-  if not call('zscore', op.helpers[DEADLINES], op.field) then
-    call('rpush', op.helpers[QUEUE], op.field)
+local function join_queue(op)
+  if not call('zscore', op.deadlines, op.field) then
+    call('rpush', op.queue, op.field)
   end
-  call('zadd', op.helpers[PULSES], digits(now_ms + PULSE_MS), op.field)
-  local patience_ms = PULSE_MS + allowance_ms(op)
-  call('zadd', op.helpers[DEADLINES], digits(now_ms + patience_ms), op.field)
-  raise_expiry(op.helpers[PULSES], patience_ms + JAVA_WAIT_MS)
+  call('zadd', op.heartbeats, digits(now_ms + HEARTBEAT_MS), op.field)
+  local patience_ms = HEARTBEAT_MS + allowance_ms(op)
+  call('zadd', op.deadlines, digits(now_ms + patience_ms), op.field)
+  raise_expiry(op.heartbeats, patience_ms + JAVA_WAIT_MS)
 end
 
 function actions.acquire(op)
@@ -93,8 +92,8 @@ function actions.acquire(op)
   if left ~= -2 and has_field(op.name, op.field) then return grant(op) end
   if left == -1 then return NOT_A_LOCK end
   -- A full server refuses only a script's first write, so that must be the one that takes memory.
-  if op.will_wait then stand_in_line(op) end
-  local first = call('lindex', op.helpers[QUEUE], 0)
+  if op.will_wait then join_queue(op) end
+  local first = call('lindex', op.queue, 0)
   local head = live_head(op)
   if left == -2 and (not head or head == op.field) then
     local answer = grant(op)
@@ -102,20 +101,18 @@ function actions.acquire(op)
     return answer
   end
   if not op.will_wait then leave(op, op.field) end
-  if left == -2 and head ~= first then call_next(op) end
-  return busy(left == -2 and PULSE_MS or left)
+  if left == -2 and head ~= first then wake_head(op) end
+  return busy(left == -2 and HEARTBEAT_MS or left)
 end
 
 -- Also how a waiter gives up.
 function actions.release(op)
   local released = on_hash('hdel', op.name, op.field) == 1
   leave(op, op.field)
-  call_next(op)
+  wake_head(op)
   return released and DONE or GONE
 end
 
 function actions.force(op)
-  return force(op, call_next)
+  return force(op, wake_head)
 end
-
-return run(3)

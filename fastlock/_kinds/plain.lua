@@ -1,18 +1,9 @@
--- The plain and fenced lock's less frequent actions. Follows common.lua. No helper keys.
+-- The plain and fenced lock's less frequent actions. Follows common.lua.
 
 function actions.acquire(op)
   local left = call('pttl', op.name)
   if left == -2 or has_field(op.name, op.field) then return grant(op) end
   return busy(left)
-end
-
--- Of the operations with the same `detail`, those after the first winner are skipped.
-local satisfied = {}
-function actions.acquire_any(op)
-  if satisfied[op.detail] then return GONE end
-  local answer = actions.acquire(op)
-  satisfied[op.detail] = answer > 0
-  return answer
 end
 
 -- Release, but keep the name taken for the lease. No hold has the number 0, so no late renewal
@@ -28,5 +19,3 @@ end
 function actions.force(op)
   return force(op, function() announce(op.channel, '0', mode) end)
 end
-
-return run(0)

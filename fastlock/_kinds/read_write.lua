@@ -3,14 +3,12 @@
 --
 -- Each reader also has Redisson's timeout key, which carries its lease; the hash lasts as long as
 -- the longest. Those keys cannot be declared, since a reader must look at the others'.
-local CLAIM = 1
 local CLAIM_MS = 2500
 -- Before Redis 7.2 the clock runs during a script, so expiries that were set together differ.
 local SKEW_MS = 20
-local CHANNEL_PREFIX = 'redisson_rwlock:'
 
 local function timeout_key(op, reader, level)
-  return op.channel:sub(#CHANNEL_PREFIX + 1) .. ':' .. reader .. ':rwlock_timeout:' .. level
+  return op.tag .. ':' .. reader .. ':rwlock_timeout:' .. level
 end
 
 -- Naming the hash too makes a migrating slot refuse, where it would call a moved key missing.
@@ -56,13 +54,13 @@ local function fit_to_readers(op, message)
   return true
 end
 
--- `other_field` is the owner's own write hold, if it has one.
+-- `writer` is the owner's own write hold, if it has one.
 function actions.read_acquire(op)
   local left = call('pttl', op.name)
   if left == -1 then return NOT_A_LOCK end
-  if not has_field(op.name, op.field) and not has_field(op.name, op.other_field .. ':write') then
+  if not has_field(op.name, op.field) and not has_field(op.name, op.writer .. ':write') then
     if left ~= -2 and not is_read_lock(op) then return busy(left) end
-    local claim_ms = call('pttl', op.helpers[CLAIM])
+    local claim_ms = call('pttl', op.claim)
     if claim_ms >= 0 then return busy(claim_ms) end
   end
   local key = timeout_key(op, op.field, 1)
@@ -101,7 +99,7 @@ function actions.read_release(op)
 end
 
 local function drop_claim(op)
-  return call('get', op.helpers[CLAIM]) == op.field and call('del', op.helpers[CLAIM]) == 1
+  return call('get', op.claim) == op.field and call('del', op.claim) == 1
 end
 
 function actions.write_acquire(op)
@@ -109,13 +107,13 @@ function actions.write_acquire(op)
   if left == -2 or has_field(op.name, op.field) then
     local answer = grant(op)
     call('hset', op.name, 'mode', 'write')
-    call('del', op.helpers[CLAIM])
+    call('del', op.claim)
     return answer
   end
   if not op.will_wait then
     if drop_claim(op) then announce(op.channel, '1', mode) end
   elseif left >= 0 and is_read_lock(op) then
-    call('set', op.helpers[CLAIM], op.field, 'px', CLAIM_MS)
+    call('set', op.claim, op.field, 'px', CLAIM_MS)
   end
   return busy(left)
 end
@@ -154,5 +152,3 @@ end
 function actions.write_force(op)
   return force_unless(op, 'read', '1')
 end
-
-return run(1)

@@ -1,0 +1,27 @@
+"""The fair lock, which is granted in order of arrival."""
+
+from functools import partial
+
+from fastlock._core import Kind, Operand, Verb
+from fastlock._kinds.definition import FIELD_UPKEEP, INSPECT, LOCK_CHANNEL, action, define
+
+KEYS = {
+    "queue": "redisson_lock_queue:",
+    "deadlines": "redisson_lock_timeout:",
+    "heartbeats": "fastlock_fair_pulse:",
+}
+
+_action = partial(action, "fair.lua", keys=KEYS)
+_ACQUIRE = _action("acquire", Operand.FIELD, Operand.LEASE_MS, Operand.WILL_WAIT, Operand.CHANNEL)
+
+FAIR = define(
+    Kind("fair", LOCK_CHANNEL, strength=2, lists_waiters=True, has_channel_per_waiter=True),
+    {
+        **FIELD_UPKEEP,
+        Verb.ACQUIRE: _ACQUIRE,
+        Verb.RELEASE: _action("release", Operand.FIELD, Operand.CHANNEL),
+        Verb.INSPECT: INSPECT,
+        Verb.FORCE: _action("force", Operand.FINGERPRINT, Operand.CHANNEL),
+    },
+    fenced={Verb.ACQUIRE: _ACQUIRE.fenced()},
+)

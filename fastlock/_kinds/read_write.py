@@ -1,0 +1,50 @@
+"""The read/write lock. Each of its sides is a kind."""
+
+from functools import partial
+
+from fastlock._core import Kind, Operand, Verb
+from fastlock._kinds.definition import FIELD_UPKEEP, action, define
+
+CHANNEL_PREFIX = "redisson_rwlock:"
+WRITER_SUFFIX = ":write"
+
+_action = partial(action, "read_write.lua", keys={"claim": "fastlock_write_claim:"})
+_READER = (Operand.FIELD, Operand.LEASE_MS, Operand.TAG)
+_RELEASE = (Operand.FIELD, Operand.TAG, Operand.CHANNEL)
+_READ_RENEW = _action("read_renew", *_READER)
+_READ_RECOUNT = _action("read_recount", *_READER, Operand.DEPTH)
+_WRITE_ACQUIRE = _action(
+    "write_acquire", Operand.FIELD, Operand.LEASE_MS, Operand.WILL_WAIT, Operand.CHANNEL
+)
+
+READ = define(
+    Kind("read", CHANNEL_PREFIX, strength=0, other_side="write", is_shared=True),
+    {
+        Verb.ACQUIRE: _action("read_acquire", *_READER, Operand.WRITER),
+        Verb.RELEASE: _action("read_release", *_RELEASE),
+        Verb.RENEW: _READ_RENEW,
+        Verb.EXTEND: _READ_RENEW,
+        Verb.REENTER: _READ_RECOUNT,
+        Verb.LEAVE: _READ_RECOUNT,
+        Verb.INSPECT: _action("read_inspect"),
+        Verb.FORCE: _action("read_force", Operand.FINGERPRINT, Operand.CHANNEL),
+    },
+)
+WRITE = define(
+    Kind(
+        "write",
+        CHANNEL_PREFIX,
+        strength=3,
+        other_side="read",
+        field_suffix=WRITER_SUFFIX,
+        lists_waiters=True,
+    ),
+    {
+        **FIELD_UPKEEP,
+        Verb.ACQUIRE: _WRITE_ACQUIRE,
+        Verb.RELEASE: _action("write_release", *_RELEASE),
+        Verb.INSPECT: _action("write_inspect"),
+        Verb.FORCE: _action("write_force", Operand.FINGERPRINT, Operand.CHANNEL),
+    },
+    fenced={Verb.ACQUIRE: _WRITE_ACQUIRE.fenced()},
+)

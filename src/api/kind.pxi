@@ -1,0 +1,59 @@
+# A kind of lock, as the files in fastlock/_kinds/ define it.
+
+cimport cython
+
+cdef list defined_kinds = []  # Keeps each alive for as long as its record.
+
+
+@cython.final
+cdef class Kind:
+    """The flags are those of KindRecord, in engine/types.pxd."""
+    cdef KindRecord* record
+    cdef readonly str name
+    cdef readonly str channel_prefix
+    cdef readonly int strength  # Of two members of a multi-lock on one key, the stronger is kept.
+    cdef str other_side  # For a side of a read/write lock, the other's name; else None.
+    cdef bint is_alternative  # One of several of which a try takes any, so never re-entered.
+
+    def __cinit__(
+        self, str name not None, str channel_prefix not None, *, int strength, str other_side=None,
+        str field_suffix="", bint queues_locally=False, bint lists_waiters=False,
+        bint has_channel_per_waiter=False, bint is_shared=False, bint is_alternative=False,
+    ):
+        self.name = name
+        self.channel_prefix = channel_prefix
+        self.strength = strength
+        self.other_side = other_side
+        self.is_alternative = is_alternative
+        self.record = kind_new(channel_prefix.encode(), field_suffix.encode())
+        self.record.definition = <void*>self
+        defined_kinds.append(self)
+        self.record.queues_locally = queues_locally
+        self.record.lists_waiters = lists_waiters
+        self.record.has_channel_per_waiter = has_channel_per_waiter
+        self.record.is_shared = is_shared
+
+    def set_script(
+        self, Verb verb, bint fenced, *, bytes source not None, bytes sha not None,
+        bytes action not None, list key_prefixes not None, list operands not None,
+    ):
+        """Only before the kind is first used."""
+        if not 0 <= verb < PAUSE:
+            raise ValueError(f"verb {verb} has no script")
+        cdef Script* script = kind_add_script(self.record, verb, fenced, source, sha, action)
+        for prefix in key_prefixes:
+            script_add_key(script, prefix)
+        for operand in operands:
+            script_add_operand(script, operand)
+
+
+def tagged(bytes prefix not None, bytes key not None):
+    """The name of a lock's helper key or channel."""
+    cdef Buffer text = Buffer(NULL, 0, 0)
+    cdef Name* name = name_new(b"", 0, key, len(key))
+    put_tagged(&text, prefix, name)
+    try:
+        return text.data[:text.size]
+    finally:
+        deallocate(name)
+        buffer_free(&text)
