@@ -6,7 +6,7 @@ from setuptools import Extension, setup
 core = Extension(
     "fastlock._core",
     ["src/_core.pyx"],
-    include_dirs=["src/base"],
+    include_dirs=["src/base", "src/runtime"],
     depends=glob("src/**/*.*", recursive=True),
     extra_compile_args=["-O3", "-g1", "-pthread"],
     extra_link_args=["-pthread"],

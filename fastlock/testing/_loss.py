@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from fastlock._core import BaseHold, BaseLock, Extend, Steps, _open_holds, _target_of, run_blocking
+from fastlock._core import BaseHold, BaseLock, Extend, Steps, run_blocking, target_of
 from fastlock._errors import NotOwner
 from fastlock._kinds import plans
 
@@ -14,7 +14,7 @@ def lose(hold_or_lock: BaseHold | BaseLock) -> None:
     It is a plain function for the asyncio interface too.
     """
     if isinstance(hold_or_lock, BaseLock):
-        holds = _open_holds(hold_or_lock._target)
+        holds = hold_or_lock._target.open_holds()
     elif isinstance(hold_or_lock, BaseHold):
         holds = [hold_or_lock]
     else:
@@ -30,7 +30,7 @@ def lose(hold_or_lock: BaseHold | BaseLock) -> None:
 def _break(hold: BaseHold) -> None:
     for member in hold.members:
         _break(member)
-    if target := _target_of(hold):
+    if target := target_of(hold):
         run_blocking(Steps(plans.force(target)))
         with suppress(NotOwner):
             run_blocking(Extend(hold, 0))

@@ -7,39 +7,51 @@ from fastlock._errors import FastlockError, Interrupted, LockTimeout
 
 
 @cython.final
+cdef class NamedTarget(KeyTarget):
+    cpdef Job acquire(self, AcquireOptions options):
+        cdef Acquire job = Acquire.__new__(Acquire)
+        job.target = self
+        job.options = options
+        return job
+
+
+@cython.final
 @cython.internal
 cdef class Acquire(Call):
     cdef NamedTarget target
     cdef AcquireOptions options
     cdef BaseHold outer  # The hold being re-entered.
-    cdef Grant* won  # With a reference, between take_answer and the making of its Hold.
-    cdef int64_t renew_until_ns
     cdef int64_t give_up_ns
-    cdef bint interrupted
+    cdef uint64_t interrupts_before  # How often its Interrupt had been set when it began.
     cdef bint reviewed
 
     cdef bint advance(self, Waiter waiter) except -1:
         if self.request == NULL:
             return self.start(waiter)
         if not self.collect():
-            if self.interrupted:
+            if self.is_interrupted():
                 self.abandon()
                 raise self.interruption()
-            if self.request.waited_long and not self.reviewed:
+            if self.answer.waited_long and not self.reviewed:
                 self.review()
             return False
         self.stop_watching()
-        if self.won != NULL:
+        cdef Outcome outcome = self.answer.outcome
+        if self.answer.grant != NULL:
             self.value = self.new_hold()
             return True
-        if self.outcome == BUSY or (self.outcome == GONE and self.target.kind.is_alternative):
+        if outcome == BUSY or (outcome == GONE and self.target.kind.is_alternative):
             return self.end_busy()
-        if self.outcome == DONE and clock_ns() >= max(self.give_up_ns, self.options.deadline_ns):
-            self.outcome = UNAVAILABLE
+        if outcome == DONE and clock_ns() >= max(self.give_up_ns, self.options.deadline_ns):
+            self.answer.outcome = UNAVAILABLE
             self.problem = b"the lease ran out before the caller could run"
-        if self.outcome == DONE or self.outcome == GONE:  # What we won or re-entered is lost.
+        elif outcome == DONE or outcome == GONE:  # What we won or re-entered is lost.
             return self.start(waiter)
         raise self.failure(self.target.name)
+
+    cdef bint is_interrupted(self) noexcept:
+        cdef Interrupt interrupt = self.options.interrupt
+        return interrupt is not None and interrupt.times_set != self.interrupts_before
 
     cdef review(self):
         self.reviewed = True
@@ -60,69 +72,58 @@ cdef class Acquire(Call):
     cdef bint start(self, Waiter waiter) except -1:
         cdef NamedTarget target = self.target
         cdef AcquireOptions options = self.options
-        cdef Request* request
-        cdef Grant* grant
-        cdef bint refused
-        cdef uint64_t writer_number = 0
-        if options.interrupt is not None and options.interrupt.flag:
-            raise self.interruption()
-        self.session = target.client._session()
-        cdef Engine* engine = self.session.engine
+        cdef BaseHold writer = None
+        cdef bint waits = options.deadline_ns > options.called_ns
+        if options.interrupt is not None:
+            if options.interrupt.flag:
+                raise self.interruption()
+            self.interrupts_before = options.interrupt.times_set
+        cdef Session session = target.client._session()
+        self.handle = session
 
         self.outer = None if target.kind.is_alternative else self.own_valid_hold(target.key)
         # A RedLock's wait is many short ones, of which the engine sees none as long.
         if self.outer is None and options.majority_key is not None:
-            if options.called_ns - options.call.called_ns >= long_wait_ns(engine):
+            if options.called_ns - options.call.called_ns >= long_wait_ns_of(session.engine):
                 self.review()
         if self.outer is not None:
             self.check_same_kind()
         elif target.kind.other_side is not None:
             writer = self.own_exclusive_side()
-            if writer is not None:
-                engine_lock(engine)
-                (<BaseHold>writer).grant.has_own_reader = True
-                writer_number = (<BaseHold>writer).grant.number
-                engine_unlock(engine)
-        elif target.kind.record.queues_locally and options.deadline_ns <= options.called_ns:
-            engine_lock(engine)
-            refused = refuse_locally(engine, target.encoded, target.group, options.called_ns)
-            engine_unlock(engine)
-            if refused:
+        elif target.lock.kind.queues_locally and not waits:
+            if is_refused_locally(session.engine, &target.lock, options.called_ns):
                 return self.end_busy()
+        if self.outer is None and writer is None and waits and options.of_call().is_endless():
+            refuse_wait_on_own_hold(target, session, options)
 
-        if self.outer is None and not writer_number and options.deadline_ns > options.called_ns:
-            if options.of_call().is_endless():
-                refuse_wait_on_own_hold(target, self.session, options)
-
-        if self.outer is not None:
-            request = self.stage(waiter, REENTER, self.outer.grant, clock_ns())
-        else:
-            grant = grant_new(
-                name_copy(target.encoded), target.kind.record, target.fenced, target.group
-            )
-            grant.number = self.session.next_number()
-            request = self.stage(waiter, ACQUIRE, grant, clock_ns())
-            request.deadline_ns = options.deadline_ns
-            # The stripes of one try share their options, whose address ties them together.
-            request.token_ttl_ms = target.token_ttl_ms
-            if target.kind.is_alternative:
-                request.choice = <size_t><void*>options
-            request.writer_number = writer_number
-        request.lease_ms = max(options.lease_ms or engine.lease_ms, options.min_hold_ns // MS)
-        self.give_up_ns = self.give_up_ns or request.give_up_ns
+        self.stage(waiter, NULL if writer is None else writer.grant)
         if options.interrupt is not None:
-            options.interrupt.waiting.add(self)
-            self.interrupted = options.interrupt.flag  # In case it was set since the check above.
-            if self.interrupted:
+            options.interrupt.waiting[self] = waiter
+            if self.is_interrupted():  # Since the check above.
                 waiter.wake()
         return False
+
+    cdef stage(self, Waiter waiter, Grant* writer):
+        cdef AcquireOptions options = self.options
+        cdef Engine* engine = self.handle.engine
+        cdef LeaseSpec lease = LeaseSpec(options.lease_ms, options.max_hold_ns, options.min_hold_ns)
+        if lease.max_hold_ns == NOT_GIVEN:
+            lease.max_hold_ns = self.target.client.max_hold_ns
+        self.give_up_ns = self.give_up_ns or clock_ns() + timeout_ns_of(engine)
+        if self.outer is not None:
+            self.request = stage_reentry(engine, self.use(waiter), self.outer.grant, &lease)
+        else:  # The alternatives of one try share their options, whose address is their choice.
+            self.request = stage_acquire(
+                engine, self.use(waiter), &self.target.lock, &lease, options.deadline_ns,
+                <size_t><void*>options, writer,
+            )
 
     cdef BaseHold own_valid_hold(self, object key):
         if not self.target.reentrant:
             return None
-        cdef BaseHold hold = self.session.registry.top(self.options.owner, key)
+        cdef BaseHold hold = <BaseHold>(<Session>self.handle).registry.top(self.options.owner, key)
         while hold is not None and not hold.reentrant:
-            hold = hold.below
+            hold = <BaseHold>hold.below
         if hold is None or hold.remaining_ns() == 0:
             return None
         if hold.renew_until_ns:
@@ -144,64 +145,76 @@ cdef class Acquire(Call):
         return hold
 
     cdef check_same_kind(self):
-        if self.target.fenced and not self.outer.grant.is_fenced:
+        if self.target.lock.is_fenced and not grant_is_fenced(self.outer.grant):
             raise FastlockError(
                 f"lock {self.target.name!r} is held without a token, and re-entry cannot get one: "
                 "use fenced=True for the outer hold too"
             )
 
-    cdef inline int64_t renewal_end_ns(self, Engine* engine) noexcept:
-        cdef int64_t max_hold_ns = self.options.max_hold_ns
-        if max_hold_ns == NOT_GIVEN:
-            max_hold_ns = self.target.client.max_hold_ns
-        return 0 if self.options.lease_ms else after(engine.now_ns, max_hold_ns)
-
-    cdef void take_answer(self, Engine* engine) noexcept:
-        cdef Grant* grant = self.request.grant
-        if self.outcome != DONE:
-            return
-        engine.now_ns = clock_ns()
-        if is_valid(engine, grant):
-            self.won = grant
-            self.renew_until_ns = self.renewal_end_ns(engine)
-            claim_grant(engine, grant, self.renew_until_ns)
-        else:
-            give_back(engine, grant, 0)
-
     cdef keep_running(self):
         """Have whatever it wins renewed, though nobody may look at the result for a while."""
         if self.request != NULL:
             self.waiter.flush()
-            engine_lock(self.session.engine)
-            if self.request.verb == ACQUIRE:
-                self.request.grant.renew_until_ns = self.renewal_end_ns(self.session.engine)
-            engine_unlock(self.session.engine)
+            renew_uncollected(self.request)
             self.stop_watching()
 
     cdef BaseHold new_hold(self):
-        cdef BaseHold hold = make_hold(self.target, self.session, self.options)
-        hold.grant, self.won = self.won, NULL
-        hold.renew_until_ns = self.renew_until_ns
+        cdef Session session = <Session>self.handle
+        cdef BaseHold hold = make_hold(self.target, session, self.options)
+        hold.grant, self.answer.grant = self.answer.grant, NULL
+        hold.renew_until_ns = self.answer.renew_until_ns
         hold.reentrant = self.target.reentrant
-        if hold.grant.is_fenced:
-            hold.get_extras().token = self.answer if self.outer is None else self.outer.extras.token
+        if grant_is_fenced(hold.grant):
+            token = self.answer.value if self.outer is None else self.outer.extras.token
+            hold.get_extras().token = token
         if self.target.stripe is not None:
             hold.get_extras().stripe = self.target.stripe
-        self.session.registry.add(hold)
+        session.registry.add(hold)
         link_level(hold, self.outer is not None)
         self.outer = None
         return hold
 
-    cdef inline stop_watching(self):
+    cdef stop_watching(self):
         if self.options.interrupt is not None:
-            self.options.interrupt.waiting.discard(self)
+            self.options.interrupt.waiting.pop(self, None)
 
     cpdef abandon(self):
         Call.abandon(self)
         self.stop_watching()
         if self.value is not None:
-            (<BaseHold>self.value).discard()
+            discard(<BaseHold>self.value)
             self.value = None
+
+
+cdef BaseHold level_in_use(Grant* grant):
+    """None if the grant is a lease left behind: one that its owner shows no sign of knowing."""
+    cdef void** place = grant_levels(grant)
+    while place[0] != NULL and not is_in_use(place[0]):
+        place = &(<BaseHold>place[0]).next_level
+    if place[0] == NULL:
+        return None
+    cdef BaseHold hold = <BaseHold>place[0]
+    place[0] = hold.next_level  # Moved to the front, where the next re-entry finds it at once.
+    hold.next_level = grant_levels(grant)[0]
+    grant_levels(grant)[0] = <void*>hold
+    return hold
+
+
+cdef bint is_in_use(void* level) except -1:
+    """Takes a borrowed pointer, so that the only reference of ours is the registry's. An open
+    `with` block has a reference too."""
+    cdef Py_ssize_t references = reference_count(<PyObject*>level)
+    cdef BaseHold hold = <BaseHold>level
+    if hold.renew_until_ns:
+        return True
+    while hold.is_member():
+        hold = hold.whole()
+        if hold is None:
+            return False
+        # One reference is `hold` itself, and the registry no longer has one to a lost hold.
+        references = reference_count(<PyObject*>hold) - 1 + hold.lost
+    cdef Target target = None if hold.extras is None else hold.extras.taken_through
+    return references > 1 or (target is not None and target.has_lock_object)
 
 
 cdef object busy_error(Target target):
@@ -222,3 +235,9 @@ cdef class Busy(Job):
         if self.options.raises_when_busy:
             raise busy_error(self.target)
         return True
+
+
+def target_of(BaseHold hold not None):
+    """A target for the hold's key; None for a composite hold."""
+    if hold.grant != NULL:
+        return NamedTarget(hold.client, hold.name, <Kind>grant_kind(hold.grant).definition)

@@ -107,7 +107,7 @@ cdef class AcquireMany(Bulk):
         Bulk.abandon(self)
         for hold in self.value:
             if hold is not None:
-                (<BaseHold>hold).discard()
+                discard(<BaseHold>hold)
 
 
 @cython.final
@@ -118,6 +118,9 @@ cdef class ReleaseMany(Bulk):
     def __cinit__(self, holds):
         given = at_most(holds, MAX_BULK_ITEMS, "holds in one call")
         self.items = [<BaseHold?>hold for hold in given if hold is not None]
+
+    cdef bint only_gives_up(self) noexcept:
+        return True
 
     cdef Job job_for(self, object hold):
         return release_of(hold)
@@ -136,4 +139,4 @@ cdef class ReleaseMany(Bulk):
     cpdef abandon(self):
         Bulk.abandon(self)
         for hold in self.items[self.begun:]:
-            (<BaseHold>hold).discard()
+            discard(<BaseHold>hold)

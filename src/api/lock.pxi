@@ -6,14 +6,6 @@ from cpython.object cimport PyObject
 
 from fastlock._errors import NotOwner
 
-cdef extern from "Python.h":
-    PyObject* running_frame "(PyObject *)PyEval_GetFrame"()
-
-
-cdef inline object calling_frame():
-    cdef PyObject* frame = running_frame()
-    return None if frame == NULL else <object>frame
-
 
 cdef inline AcquireOptions block_options(bint awaited):
     """For `with lock:`, whose wait a `deadline` can end."""
@@ -31,7 +23,7 @@ cdef Likeness likeness_of(BaseHold hold, object frame, Owner owner) noexcept:
         return SAME_FRAME_AND_OWNER if hold.owner is owner else SAME_FRAME
     if hold.owner is owner:
         return SAME_OWNER
-    return UNRELATED if hold.session.is_inherited() else SAME_PROCESS
+    return UNRELATED if hold.handle.is_inherited() else SAME_PROCESS
 
 
 @cython.no_gc_clear
@@ -140,7 +132,7 @@ cdef class BlockingLock(BaseLock):
 
     @cython.binding(False)
     def __exit__(self, kind, error, traceback):
-        run_blocking(self.close_block().exit_job(error))
+        run_blocking(exit_job(self.close_block(), error))
 
 
 @cython.final
@@ -225,5 +217,4 @@ cdef class AwaitedLock(BaseLock):
         return (<AsyncHold>self.close_block()).exit_async(error)
 
 
-resume_by(Operation, send_to)
 resume_by(Acquisition, send_to)

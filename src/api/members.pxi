@@ -45,8 +45,7 @@ cdef class Quorum(Job):
 
 @cython.final
 @cython.internal
-cdef class Members:
-    cdef list holds
+cdef class QuorumMembers(Members):
     cdef list joining  # Acquire jobs that had not answered when the quorum was reached.
     cdef int quorum
     cdef bint released
@@ -74,7 +73,7 @@ cdef class Members:
         spans_ns = sorted([(<BaseHold>member).remaining_ns() for member in self.holds])
         return spans_ns[-self.quorum]
 
-    cdef Quorum release(self, Waiter waiter):
+    cdef Job release(self, Waiter waiter):
         cdef Job job
         self.released = True
         for job in self.joining:
@@ -85,7 +84,7 @@ cdef class Members:
             job.poll(waiter)
         return Quorum(jobs, self.quorum)
 
-    cdef Quorum extend(self, int64_t lease_ms):
+    cdef Job extend(self, int64_t lease_ms):
         return Quorum([Extend(member, lease_ms) for member in self.holds], self.quorum)
 
 
@@ -94,7 +93,7 @@ cdef class Combine(Job):
     """Make one hold of the members' holds. The result is None if too few of them still stand."""
     cdef Target target
     cdef AcquireOptions options
-    cdef Members members
+    cdef QuorumMembers members
 
     def __cinit__(
         self, Target target not None, AcquireOptions options not None, list holds, int quorum,
@@ -102,21 +101,22 @@ cdef class Combine(Job):
     ):
         self.target = target
         self.options = options
-        self.members = Members.__new__(Members)
+        self.members = QuorumMembers.__new__(QuorumMembers)
         self.members.holds = [<BaseHold?>member for member in holds]
         self.members.joining = [<Acquire?>job for job in joining]
         self.members.quorum = quorum
 
     cdef bint advance(self, Waiter waiter) except -1:
-        cdef Members members = self.members
+        cdef QuorumMembers members = self.members
         for job in members.joining:
             (<Job>job).poll(waiter)  # One that has not begun has no waiter of its own yet.
         if members.remaining_ns() <= 0:  # Which also sees that the latecomers' wins are renewed.
             return True
-        cdef BaseHold hold = make_hold(self.target, self.target.client._session(), self.options)
+        cdef Session session = self.target.client._session()
+        cdef BaseHold hold = make_hold(self.target, session, self.options)
         hold.get_extras().members = members
         members.hold_ref = ref(hold)
-        hold.session.registry.add(hold)
+        session.registry.add(hold)
         self.value = hold
         for member in members.holds:
             (<BaseHold>member).get_extras().whole_ref = members.hold_ref
@@ -125,5 +125,5 @@ cdef class Combine(Job):
 
     cpdef abandon(self):
         if self.value is not None:
-            (<BaseHold>self.value).discard()
+            discard(<BaseHold>self.value)
             self.value = None

@@ -5,7 +5,6 @@ from cpython.contextvars cimport get_value
 from libc.math cimport INFINITY, ceil, isnan
 from libc.stdint cimport int64_t
 
-from asyncio import _get_running_loop
 from contextvars import ContextVar
 from datetime import timedelta
 from decimal import Decimal
@@ -65,25 +64,22 @@ cpdef int64_t lease_ms(object lease, str what="lease") except -1:
     return <int64_t>ceil(duration_ns(lease, what, False, MIN_LEASE_S) / 1e6)
 
 
-cdef inline int64_t after(int64_t start_ns, int64_t span_ns) noexcept:
-    return NEVER if span_ns == NEVER else start_ns + span_ns
-
-
 @cython.final
 cdef class Interrupt:
     """Ends the waits that it was passed to, from any thread, with `Interrupted`."""
     cdef bint flag
-    cdef set waiting  # Acquire jobs.
+    cdef uint64_t times_set
+    cdef dict waiting  # The Waiter of each job that it can end.
 
     def __cinit__(self):
-        self.waiting = set()
+        self.waiting = {}
 
     def set(self):
         """End the current waits, and refuse later ones until `clear()`."""
         self.flag = True
-        for job in list(self.waiting):
-            (<Acquire>job).interrupted = True
-            (<Acquire>job).waiter.wake()
+        self.times_set += 1
+        for waiter in list(self.waiting.values()):
+            (<Waiter>waiter).wake()
 
     def clear(self):
         self.flag = False
@@ -158,7 +154,7 @@ cpdef AcquireOptions make_options(
         if not callable(on_lost):
             raise TypeError(f"on_lost must be a function that takes the hold, not {on_lost!r}")
         options.on_lost = on_lost
-        options.loop = _get_running_loop() if awaited else None
+        options.loop = running_loop() if awaited else None
     options.interrupt = interrupt
     options.cancel_on_lost = cancel_on_lost
     options.raises_when_busy = raises_when_busy

@@ -68,21 +68,3 @@ def _metrics_with_hold_times(samples_ns):
     for sample_ns in samples_ns:
         record(&meter, HOLD_TIME, sample_ns)
     return bytes(memory)
-
-
-def _open_holds(Target target not None):
-    """The holds of a lock in this process, whoever owns them."""
-    cdef BaseHold hold
-    holds = []
-    for by_key in list(target.client._session().registry.by_owner.values()):
-        hold = by_key.get(target.key)
-        while hold is not None:
-            holds.append(hold)
-            hold = hold.below
-    return holds
-
-
-def _target_of(BaseHold hold not None):
-    """None for a composite hold."""
-    if hold.grant != NULL:
-        return NamedTarget(hold.client, hold.name, <Kind>hold.grant.kind.definition)

@@ -1,7 +1,7 @@
 # Each owner's open holds, so that `lock.unlock()` and re-entry can find them.
 #
 # The registry is also what keeps a hold alive, and so renewed, for as long as its owner could still
-# release it. A hold that is neither here nor reachable is abandoned: see BaseHold.__del__.
+# release it. A hold that is neither here nor reachable is abandoned: see Level.__del__.
 
 cimport cython
 from libc.stdint cimport int32_t, uint32_t
@@ -24,16 +24,17 @@ cdef class HoldRegistry:
         self.by_owner = {}
         self.run_out = {}
 
-    cdef inline BaseHold top(self, Owner owner, object key):
+    cdef Level top(self, Owner owner, object key):
+        """The owner's newest open hold of that key, or None."""
         holds = self.by_owner.get(owner)
-        return None if holds is None else <BaseHold>(<dict>holds).get(key)
+        return None if holds is None else <Level>(<dict>holds).get(key)
 
-    cdef BaseHold latest(self, Owner owner, object key):
+    cdef Level latest(self, Owner owner, object key):
         """What `unlock()` means. A composite lock's members are not the caller's to release."""
         # Made first: a collection between the two look-ups could move a hold from one to the other.
         place = (owner, key) if self.run_out else None
-        cdef BaseHold hold = self.top(owner, key)
-        cdef BaseHold ended
+        cdef Level hold = self.top(owner, key)
+        cdef Level ended
         while hold is not None and hold.is_member():
             hold = hold.below
         cdef dict references = None if place is None else self.run_out.get(place)
@@ -46,7 +47,7 @@ cdef class HoldRegistry:
                     hold = ended
         return hold
 
-    cdef add(self, BaseHold hold):
+    cdef add(self, Level hold):
         cdef dict holds = self.by_owner.get(hold.owner)
         if holds is None:
             if len(self.by_owner) > self.tidy_at:
@@ -54,11 +55,11 @@ cdef class HoldRegistry:
             holds = self.by_owner.setdefault(hold.owner, {})
         self.sequence += 1
         hold.sequence = self.sequence
-        hold.below = <BaseHold>holds.get(hold.key)
+        hold.below = <Level>holds.get(hold.key)
         holds[hold.key] = hold
 
-    cdef bint unstack(self, BaseHold hold) except -1:
-        cdef BaseHold above = self.top(hold.owner, hold.key)
+    cdef bint unstack(self, Level hold) except -1:
+        cdef Level above = self.top(hold.owner, hold.key)
         cdef dict holds
         if above is hold:
             holds = self.by_owner[hold.owner]
@@ -75,11 +76,11 @@ cdef class HoldRegistry:
         hold.below = None
         return True
 
-    cdef remove(self, BaseHold hold):
+    cdef remove(self, Level hold):
         if not self.unstack(hold):
             self._forget((hold.owner, hold.key), hold.sequence, None)
 
-    cdef keep_weakly(self, BaseHold hold):
+    cdef keep_weakly(self, Level hold):
         """A fixed lease that has run out is remembered only while its Hold is reachable."""
         place = (hold.owner, hold.key)
         reference = ref(hold, partial(self._forget, place, hold.sequence))
@@ -95,13 +96,12 @@ cdef class HoldRegistry:
                 self.run_out.pop(place, None)
 
     cdef drop_owner(self, Owner owner):
-        cdef BaseHold hold, below
+        cdef Level hold, below
         for hold in self.by_owner.pop(owner, {}).values():
             while hold is not None:  # A hold that is still reachable must not keep those below.
                 below = hold.below
                 hold.below = None
-                if hold.extras is not None and not hold.extras.in_lock_block:
-                    hold.extras.frame = None  # ExitStack's refers back to the hold.
+                hold.forget_owner()
                 hold = below
 
     cdef drop_idle_owners(self):

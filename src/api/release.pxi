@@ -1,4 +1,4 @@
-# What can be done to a hold. A composite hold does it to its members, through a Quorum.
+# What can be done to a hold. A composite hold does it to its members, and needs a quorum.
 
 cimport cython
 from libc.stdint cimport int64_t
@@ -10,7 +10,7 @@ from fastlock._errors import FastlockError, LockLost, NotOwner
 @cython.internal
 cdef class HoldCall(Call):
     cdef BaseHold hold  # Keeps the grant alive while the request is only staged.
-    cdef Quorum members
+    cdef Job members  # For a composite hold, the same job on each of them.
 
     def __dealloc__(self):
         self.withdraw()
@@ -24,12 +24,12 @@ cdef class HoldCall(Call):
                 pass
         elif not self.collect():
             return False
-        elif self.outcome == DONE:
+        elif self.answer.outcome == DONE:
             return True
-        elif self.outcome != GONE and self.hold.grant.state != LOST:
+        elif self.answer.outcome != GONE and grant_state(self.hold.grant) != LOST:
             raise self.failure(self.hold.name)
-        if self.hold.closed and not self.hold.lost and self.outcome == GONE:
-            if self.hold.grant.state == RELEASED:  # By another thread, meanwhile.
+        if self.hold.closed and not self.hold.lost and self.answer.outcome == GONE:
+            if grant_state(self.hold.grant) == RELEASED:  # By another thread, meanwhile.
                 raise self.hold.not_held_error()
         self.hold.tell_lost()
         raise self.hold.not_held_error()
@@ -61,22 +61,24 @@ cdef class Release(HoldCall):
                 raise error
         return True
 
+    cdef bint is_release(self) noexcept:
+        return True
+
     cdef bint begin(self, Waiter waiter) except -1:
         """False if there is nothing to wait for."""
-        cdef Request* request
-        cdef int64_t now_ns, keep_ms = 0
         self.begun = True
         if self.hold is None:
-            self.hold = self.target.client._session().registry.latest(self.owner, self.target.key)
+            registry = self.target.client._session().registry
+            self.hold = <BaseHold>registry.latest(self.owner, self.target.key)
             if self.hold is None:
                 raise NotOwner(f"lock {self.target.name!r} is not held by the caller")
         cdef BaseHold hold = self.hold
-        self.session = hold.session
-        if hold.session.is_inherited() and not self.ends_block:
+        self.handle = hold.handle
+        if hold.handle.is_inherited() and not self.ends_block:
             raise hold.not_held_error()
-        if hold.linked and hold.grant.state == LOST and not hold.session.is_inherited():
+        if hold.linked and grant_state(hold.grant) == LOST and not hold.handle.is_inherited():
             hold.tell_lost()  # The event that would do it may come after the hold is unlinked.
-        if hold.closed or hold.session.is_inherited():
+        if hold.closed or hold.handle.is_inherited():
             self.quiet = True
             return False
 
@@ -90,12 +92,9 @@ cdef class Release(HoldCall):
             self.members = hold.extras.members.release(waiter)
             waiter.wake()  # It may have nothing left to wait for.
             return True
-        now_ns = clock_ns()
-        if hold.extras is not None and hold.extras.min_hold_ns:
-            keep_ms = (hold.grant.acquired_ns + hold.extras.min_hold_ns - now_ns + MS - 1) // MS
+        cdef int64_t min_hold_ns = 0 if hold.extras is None else hold.extras.min_hold_ns
         hold.close()
-        request = self.stage(waiter, LINGER if keep_ms > 0 else RELEASE, hold.grant, now_ns)
-        request.lease_ms = max(0, keep_ms)
+        self.request = stage_release(self.handle.engine, self.use(waiter), hold.grant, min_hold_ns)
         return True
 
     cpdef abandon(self):
@@ -113,6 +112,29 @@ cdef Release release_of(BaseHold hold):
     return job
 
 
+cdef discard(BaseHold hold):
+    """Release without waiting to hear how it went."""
+    release_of(hold).abandon()
+
+
+cdef enter_block(BaseHold hold):
+    """Raises unless it is held."""
+    if hold.remaining_ns() == 0:
+        error = hold.not_held_error()
+        discard(hold)  # The block's exit will not run.
+        raise error
+
+
+cdef Release exit_job(BaseHold hold, object error):
+    """The release at the end of a `with` block whose body raised `error`, or None."""
+    cdef Release job = release_of(hold)
+    job.ends_block = True
+    job.quiet = error is not None
+    if hold.extras is not None and not hold.extras.in_lock_block:
+        hold.extras.frame = None
+    return job
+
+
 @cython.final
 cdef class Extend(HoldCall):
     """Raise the expiry to `lease_ms` from now. With 0, only ask the server if it is still held."""
@@ -120,17 +142,17 @@ cdef class Extend(HoldCall):
 
     def __cinit__(self, BaseHold hold not None, int64_t lease_ms):
         self.hold = hold
-        self.session = hold.session
+        self.handle = hold.handle
         self.lease_ms = lease_ms
 
     cdef bint advance(self, Waiter waiter) except -1:
-        cdef Request* request
         if self.request != NULL or self.members is not None:
             return self.settle(waiter)
         self.hold.check()
         if self.hold.grant == NULL:
             self.members = self.hold.extras.members.extend(self.lease_ms)
             return self.settle(waiter)
-        request = self.stage(waiter, EXTEND, self.hold.grant, clock_ns())
-        request.lease_ms = self.lease_ms
+        self.request = stage_extension(
+            self.handle.engine, self.use(waiter), self.hold.grant, self.lease_ms
+        )
         return False

@@ -17,7 +17,7 @@ cdef enum:
 cdef set logged_waits = set()  # Which hold was waited for, and where.
 
 
-cdef refuse_wait_on_own_hold(NamedTarget target, Session session, AcquireOptions options):
+cdef refuse_wait_on_own_hold(KeyTarget target, Session session, AcquireOptions options):
     """Before an endless wait. Holds of other owners are looked for only once it has grown long."""
     if not target.kind.record.is_shared:
         refuse_wait_on_stack(session.registry.top(options.owner, target.key), options)
@@ -26,9 +26,9 @@ cdef refuse_wait_on_own_hold(NamedTarget target, Session session, AcquireOptions
         refuse_wait_on_stack(session.registry.top(options.owner, other_key), options)
 
 
-cdef inline refuse_wait_on_stack(BaseHold hold, AcquireOptions options):
+cdef inline refuse_wait_on_stack(Level hold, AcquireOptions options):
     while hold is not None:
-        refuse_certain_deadlock(hold, options)
+        refuse_certain_deadlock(<BaseHold>hold, options)
         hold = hold.below
 
 
@@ -65,7 +65,7 @@ cdef bint is_waiting_frame(object wanted, bint awaited) except -1:
     return frame is wanted
 
 
-cdef review_long_wait(NamedTarget target, AcquireOptions options):
+cdef review_long_wait(KeyTarget target, AcquireOptions options):
     cdef AcquireOptions call = options.of_call()
     cdef Holders holders = local_holders(target)
     if call.is_endless():
@@ -97,7 +97,7 @@ cdef class Holders:
     cdef int64_t acquired_ns
 
     cdef add(self, BaseHold hold):
-        self.acquired_ns = hold.grant.acquired_ns
+        self.acquired_ns = grant_acquired_ns(hold.grant)
         if hold.renew_until_ns:
             self.renewed.append(hold)
         while (whole := hold.whole()) is not None:
@@ -105,7 +105,7 @@ cdef class Holders:
         self.owner, self.frame = hold.owner, hold.block_frame()
 
 
-cdef Holders local_holders(NamedTarget target):
+cdef Holders local_holders(KeyTarget target):
     """The open holds of every client of the target's server that keep it out."""
     cdef Session session
     cdef Buffer found = Buffer(NULL, 0, 0)
@@ -117,9 +117,7 @@ cdef Holders local_holders(NamedTarget target):
         if session.place != target.client._place or session.is_inherited():
             continue
         found.size = 0
-        engine_lock(session.engine)
-        put_holding_levels(session.engine, target.encoded, target.kind.record, &found)
-        engine_unlock(session.engine)
+        put_holding_levels(session.engine, &target.lock, &found)
         for index in range(found.size // sizeof(void*)):  # Nothing in this loop can run Python.
             level = (<void**>found.data)[index]
             while level != NULL:

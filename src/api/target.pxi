@@ -102,9 +102,20 @@ cdef class Target:
         """A job whose result is a hold, or None when the lock is busy."""
         raise NotImplementedError
 
+    def open_holds(self):
+        """Those in this process, whoever owns them."""
+        cdef Level hold
+        holds = []
+        for by_key in list(self.client._session().registry.by_owner.values()):
+            hold = by_key.get(self.key)
+            while hold is not None:
+                holds.append(hold)
+                hold = hold.below
+        return holds
+
     def holds_of(self, Owner owner):
         """The owner's holds that are still valid, newest first."""
-        cdef BaseHold hold = self.client._session().registry.top(owner, self.key)
+        cdef Level hold = self.client._session().registry.top(owner, self.key)
         holds = []
         while hold is not None:
             holds.append(hold)
@@ -112,15 +123,12 @@ cdef class Target:
         return [hold for hold in holds if hold.held]
 
 
-@cython.final
-cdef class NamedTarget(Target):
-    """One key on one server."""
-    cdef Name* encoded  # Copied for each grant.
+@cython.internal
+cdef class KeyTarget(Target):
+    """One key on one server. NamedTarget, in api/acquire, adds the way to take it."""
+    cdef LockSpec lock
     cdef readonly Kind kind
-    cdef readonly bint fenced
     cdef bint reentrant
-    cdef int group
-    cdef int64_t token_ttl_ms  # 0: for ever.
     cdef object stripe
 
     def __init__(
@@ -129,33 +137,32 @@ cdef class NamedTarget(Target):
     ):
         refuse_second_init(self, self.client is not None)
         self.prepare(client, checked_name(name), kind, reentrant)
-        self.fenced = fenced
-        self.token_ttl_ms = token_ttl_ms
+        self.lock.is_fenced = fenced
+        self.lock.token_ttl_ms = token_ttl_ms
         self.stripe = stripe
 
     cdef prepare(self, ClientCore client, str name, Kind kind, bint reentrant):
         cdef Py_ssize_t size = 0
         cdef const char* text = PyUnicode_AsUTF8AndSize(name, &size)
-        self.encoded = name_new(client.prefix, len(client.prefix), text, size)
+        self.lock.name = name_new(client.prefix, len(client.prefix), text, size)
         self.client = client
         self.name = self.key = name
         if kind.other_side is not None:
             self.key = (name, kind.name)
         self.kind = kind
         self.reentrant = reentrant
-        self.group = client.group_of(name) if client.groups else 0
+        self.lock.kind = kind.record
+        self.lock.metric_group = client.group_of(name) if client.groups else 0
 
     def __dealloc__(self):
-        deallocate(self.encoded)
+        deallocate(self.lock.name)
 
     @property
     def redis_key(self):
-        if self.encoded == NULL:
+        if self.lock.name == NULL:
             raise uninitialised_error(self)
-        return name_bytes(self.encoded)[:self.encoded.entry.size]
+        return name_bytes(self.lock.name)[:name_size(self.lock.name)]
 
-    cpdef Job acquire(self, AcquireOptions options):
-        cdef Acquire job = Acquire.__new__(Acquire)
-        job.target = self
-        job.options = options
-        return job
+    @property
+    def fenced(self):
+        return self.lock.is_fenced

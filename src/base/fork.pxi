@@ -42,10 +42,9 @@ cdef void after_fork_in_parent() noexcept nogil:
 
 
 cdef void after_fork_in_child() noexcept nogil:
-    global fork_generation, private_fd_count, resumed_waiter
+    global fork_generation, private_fd_count
     cdef int index
     fork_generation += 1
-    resumed_waiter = NULL
     for index in range(private_fd_count):
         close(private_fds[index])  # Never shutdown(): that would reach the parent's socket.
     private_fd_count = 0

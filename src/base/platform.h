@@ -1,4 +1,4 @@
-/* Everything that differs between POSIX systems or CPython versions. */
+/* Everything that differs between POSIX systems. */
 #include <Python.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -84,16 +84,6 @@ static inline int thread_start(pthread_t *thread, void *(*body)(void *), void *a
     return error;
 }
 
-/* The running contextvars context itself, borrowed; the public API only hands out copies. */
-static inline PyObject *running_context(void) {
-    PyThreadState *state = PyThreadState_Get();
-    if (state->context == NULL) Py_XDECREF(PyContext_CopyCurrent());
-    return state->context;
-}
-
-static __thread int thread_role; /* A ThreadRole: see state.pxi. */
-static __thread void *resumed_waiter; /* The TaskWaiter whose task this thread is running. */
-
 static inline int64_t atomic_read(int64_t *number) {
     return __atomic_load_n(number, __ATOMIC_RELAXED);
 }
@@ -104,22 +94,4 @@ static inline int atomic_replace(int64_t *number, int64_t expected, int64_t valu
 
 static inline int64_t atomic_add(int64_t *number, int64_t amount) {
     return __atomic_add_fetch(number, amount, __ATOMIC_RELAXED);
-}
-
-/* Make `send` the way that a type's instances are resumed. A Cython `__next__` can return a value
-   only by raising StopIteration with a traceback, which costs more than the rest of a call. */
-static PyObject *next_by_sending(PyObject *self) {
-    PyObject *result, *stop;
-    if (Py_TYPE(self)->tp_as_async->am_send(self, Py_None, &result) != PYGEN_RETURN) return result;
-    if (result != Py_None && (stop = PyObject_CallOneArg(PyExc_StopIteration, result)) != NULL) {
-        PyErr_SetObject(PyExc_StopIteration, stop);
-        Py_DECREF(stop);
-    }
-    Py_DECREF(result);
-    return NULL;
-}
-
-static inline void resume_by(PyObject *type, sendfunc send) {
-    ((PyTypeObject *)type)->tp_as_async->am_send = send;
-    ((PyTypeObject *)type)->tp_iternext = next_by_sending;
 }

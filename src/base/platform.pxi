@@ -1,6 +1,5 @@
 # Declarations of the system's calls, units of time, and allocation.
 
-from cpython.object cimport PyObject
 from libc.stdint cimport int64_t
 from libc.stdio cimport fputs, stderr
 from libc.stdlib cimport abort, calloc, free, malloc, realloc
@@ -18,15 +17,12 @@ cdef extern from "platform.h" nogil:
     enum:
         POLLIN, POLLOUT, POLLRDHUP, MSG_NOSIGNAL, SHUT_RDWR
 
-    int thread_role
-    void* resumed_waiter
     int64_t clock_ns()
     int pollable_open(int* fds)
     void pollable_set(int* fds)
     void pollable_clear(int* fds)
     void mutex_init(pthread_mutex_t* mutex)
     int thread_start(pthread_t* thread, void* (*body)(void*) noexcept nogil, void* argument)
-    PyObject* running_context() except NULL
     bint atomic_replace(int64_t* number, int64_t expected, int64_t value)
     int64_t atomic_read(int64_t* number)
     int64_t atomic_add(int64_t* number, int64_t amount)
@@ -100,3 +96,7 @@ cdef inline bint semaphore_wait(Semaphore semaphore, int64_t timeout_ns) noexcep
     """False if the time ran out or a signal came first."""
     cdef long long timeout_us = -1 if timeout_ns == NEVER else timeout_ns // 1000
     return PyThread_acquire_lock_timed(semaphore, timeout_us, True) == PY_LOCK_ACQUIRED
+
+
+cdef inline int64_t after(int64_t start_ns, int64_t span_ns) noexcept nogil:
+    return NEVER if span_ns == NEVER else start_ns + span_ns

@@ -157,5 +157,20 @@ cdef bint wakeup_wait(Wakeup* wakeup, int64_t timeout_ns) noexcept nogil:
     return True
 
 
+cdef void queue_take_runnable(WakeupQueue* queue, ListNode* taken) noexcept nogil:
+    pthread_mutex_lock(&wakeup_mutex)
+    list_move(&queue.runnable, taken)
+    pthread_mutex_unlock(&wakeup_mutex)
+
+
+cdef void queue_end_draining(WakeupQueue* queue) noexcept nogil:
+    """Clear an event loop's descriptor, unless more callers have become runnable."""
+    pthread_mutex_lock(&wakeup_mutex)
+    if list_first(&queue.runnable) == NULL:
+        pollable_clear(queue.fds)
+        queue.is_draining = False
+    pthread_mutex_unlock(&wakeup_mutex)
+
+
 wakeups_init()
 pthread_atfork(NULL, NULL, wakeups_init)

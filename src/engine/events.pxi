@@ -36,3 +36,11 @@ cdef void ask_for_routes(Engine* engine) noexcept nogil:
     if engine.clustered and not engine.refresh_asked:
         engine.refresh_asked = True
         emit(engine, REFRESH_ROUTES, NULL)
+
+
+cdef void event_free(Engine* engine, Event* event) noexcept nogil:
+    list_remove(&event.link)
+    if event.grant != NULL:
+        grant_unref(engine, event.grant)
+    deallocate(event.text)
+    deallocate(event)

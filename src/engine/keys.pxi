@@ -73,3 +73,7 @@ cdef void put_waiting_channel(Engine* engine, Buffer* buffer, Grant* grant) noex
 
 
 fill_crc16_table()
+
+
+cdef inline size_t name_size(Name* name) noexcept nogil:
+    return name.entry.size

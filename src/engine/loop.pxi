@@ -8,6 +8,15 @@ cdef enum:
 
 cdef int64_t LONGEST_DRAIN_NS = SECOND
 
+# The collector can run a finalizer, and so a lock's release, on any thread that has the GIL.
+# These threads must not then wait for themselves.
+cdef enum ThreadRole:
+    CALLING, SUPERVISING, RUNNING_ENGINE
+
+cdef extern from * nogil:
+    """static __thread int thread_role;"""
+    int thread_role
+
 cdef struct Watched:
     Buffer fds  # pollfd structs; the first is the wakeup.
     Buffer conns  # The Connection* of each.
@@ -173,8 +182,7 @@ cdef void sleep_unlocked(Engine* engine) noexcept nogil:
 
 
 cdef void* run_engine(void* argument) noexcept nogil:
-    global thread_role
-    thread_role = RUNNING_ENGINE
+    set_thread_role(RUNNING_ENGINE)
     cdef Engine* engine = <Engine*>argument
     cdef Watched watched = Watched(Buffer(NULL, 0, 0), Buffer(NULL, 0, 0))
     engine_lock(engine)
@@ -209,38 +217,10 @@ cdef void prepare_for_exit(Engine* engine) noexcept nogil:
                 sleep_unlocked(engine)
 
 
-cdef Engine* engine_new() noexcept nogil:
-    cdef Engine* engine = <Engine*>allocate(sizeof(Engine))
-    mutex_init(&engine.mutex)
-    engine.events_semaphore = semaphore_new()
-    engine.verbs = verb_table()
-    engine.alarm_ms = NEVER
-    engine.wheel.swept_ms = clock_ns() // MS
-    list_init(&engine.requests)
-    list_init(&engine.events)
-    list_init(&engine.subscriptions)
-    table_init(&engine.names, sizeof(Name))
-    table_init(&engine.channels, sizeof(Subscription))
-    return engine
+cdef ThreadRole current_thread_role() noexcept nogil:
+    return <ThreadRole>thread_role
 
 
-cdef void engine_free(Engine* engine) noexcept nogil:
-    """Once its thread has ended and no Hold or call refers to it."""
-    cdef int index
-    cdef Event* event
-    while list_first(&engine.events) != NULL:
-        event = <Event*>list_first(&engine.events)
-        list_remove(&event.link)
-        if event.grant != NULL:
-            grant_unref(engine, event.grant)
-        deallocate(event.text)
-        deallocate(event)
-    for index in range(engine.node_count):
-        deallocate(engine.nodes[index].address)
-        deallocate(engine.nodes[index])
-    deallocate(engine.names.buckets)
-    deallocate(engine.channels.buckets)
-    buffer_free(&engine.scratch)
-    semaphore_free(engine.events_semaphore)
-    pthread_mutex_destroy(&engine.mutex)
-    deallocate(engine)
+cdef void set_thread_role(ThreadRole role) noexcept nogil:
+    global thread_role
+    thread_role = role

@@ -76,11 +76,6 @@ cdef enum RequestState:
 cdef enum ReplyType:
     RESULTS, REPLICATION_INFO, ACKNOWLEDGEMENT, ANYTHING
 
-# The collector can run a finalizer, and so a lock's release, on any thread that has the GIL.
-# These threads must not then wait for themselves.
-cdef enum ThreadRole:
-    CALLING, SUPERVISING, RUNNING_ENGINE
-
 cdef enum Phase:
     RUNNING, DRAINING, STOPPED, JOINED
 
@@ -165,6 +160,7 @@ cdef struct Request:
     char* problem  # Why it last failed, or NULL.
 
     int64_t lease_ms  # 0: leave the expiry alone.
+    int64_t max_hold_ns
     int64_t token_ttl_ms  # 0: the fencing counter never expires.
     uint64_t choice  # Shared by acquires of which only one should win.
     uint64_t writer_number  # Of the owner's own exclusive grant, under which this one may enter.
@@ -183,7 +179,8 @@ cdef struct Request:
 
     bint counted  # A re-entry that has raised its grant's depth.
     bint waiting  # It has found the lock busy, so it rides out outages until its deadline.
-    bint waited_long  # Owned by the GIL: see long_waits.pxi.
+    bint waited_long  # Its caller has been woken to look for a holder in its own process.
+    bint is_renewed  # What it wins is renewed, for up to max_hold_ns.
     bint retry_pending  # The lock was freed here while its attempt was under way.
     bint uncertain  # It may have run without our learning the result.
     bint listed_on_server  # The server lists it as a waiter.
@@ -265,7 +262,6 @@ cdef struct ReplicaPolicy:
     int listed  # How many the master listed as online when this was decided.
     int64_t confirmed_until_ns  # 0 without a confirmation.
     bint confirms_grants  # Otherwise the confirmation serves only to keep what is held.
-    char problem[PROBLEM_BYTES]  # What to tell a caller whose write did not count.
 
 cdef struct Node:
     Connection conns[ROLE_COUNT]
@@ -273,6 +269,7 @@ cdef struct Node:
     char* address  # "host:port" in a Cluster. Node 0 has "": wherever the client was pointed.
     int index
     ReplicaPolicy replicas
+    char replica_problem[PROBLEM_BYTES]  # What to tell a caller whose write did not count.
     int64_t complete_until_ns  # While a replica is missing, when that was found; else NEVER.
     bint connecting
     bint refuses_wait
@@ -295,6 +292,8 @@ cdef struct Engine:
     int wakeup_fds[2]
     pthread_t thread
     Semaphore events_semaphore
+
+    int64_t last_grant_number  # Atomic.
 
     pthread_mutex_t mutex
     int64_t now_ns  # Read afresh by engine_lock. The bare mutex is for work that needs no time.

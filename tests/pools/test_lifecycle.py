@@ -217,12 +217,12 @@ def test_a_client_frees_its_threads_sockets_and_memory(server, rival, ending):
         def resources():
             return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
 
-        before = resources()
+        before, allocations = resources(), _live_allocations()
         for _ in range(10):
             use()
         wait_until(lambda: resources() == before)
-        # One block is left: the list of descriptors that a fork closes.
-        wait_until(lambda: (gc.collect(), _live_allocations())[1] <= 1)
+        # One more is left: the list of descriptors that a fork closes.
+        wait_until(lambda: (gc.collect(), _live_allocations())[1] <= allocations + 1)
         """,
         server.url,
     )

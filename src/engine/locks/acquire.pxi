@@ -76,7 +76,7 @@ cdef void wait_timer_fired(Engine* engine, Request* request) noexcept nogil:
 
 cdef bint prepare_attempt(Engine* engine, Connection* conn, Request* request) noexcept nogil:
     if grants_are_paused(engine, conn.node):
-        fail_and_retry(engine, pop_request(&conn.queue), conn.node.replicas.problem)
+        fail_and_retry(engine, pop_request(&conn.queue), conn.node.replica_problem)
         return False
     if engine.now_ns < request.deadline_ns:
         request.listed_on_server = request.grant.kind.lists_waiters

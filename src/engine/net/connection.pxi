@@ -91,15 +91,6 @@ cdef void await_reply(Engine* engine, Connection* conn) noexcept nogil:
         exchange(engine, conn, AWAIT_REPLY)
 
 
-cdef void run_delegated_read(Connection* conn) noexcept nogil:
-    """Unlike the others, called without the mutex."""
-    cdef Engine* engine = conn.node.engine
-    engine_lock(engine)
-    await_reply(engine, conn)
-    leave_rest_to_engine(engine, conn)
-    engine_unlock(engine)
-
-
 cdef void connection_attach(Engine* engine, Connection* conn, int fd, void* tls) noexcept nogil:
     keep_from_children(fd)
     conn.fd = fd

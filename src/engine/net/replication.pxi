@@ -62,7 +62,7 @@ cdef inline ListNode* unconfirmed_releases(Connection* conn) noexcept nogil:
     return &conn.releases if list_first(&conn.releases) != NULL else NULL
 
 
-cdef void set_replica_policy(Engine* engine, Node* node, ReplicaPolicy* policy) noexcept nogil:
+cdef void apply_replica_policy(Engine* engine, Node* node, ReplicaPolicy* policy) noexcept nogil:
     node.replicas = policy[0]
     node.info_asked_ns = 0  # In case a replica came while this was decided.
     if policy.present == policy.required:
@@ -161,7 +161,7 @@ cdef void handle_acknowledgement(
                                'command, or pass replicas="auto"')
             conclude(engine, request, UNAVAILABLE)
         else:
-            fail_and_retry(engine, request, node.replicas.problem)
+            fail_and_retry(engine, request, node.replica_problem)
 
 
 cdef void conclude_release(Engine* engine, Request* release, Outcome outcome) noexcept nogil:

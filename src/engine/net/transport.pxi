@@ -15,7 +15,6 @@ cdef enum:
 
 
 cdef ssize_t move_through_tls(void* tls, char* data, size_t size, bint sending) noexcept with gil:
-    # The socket's C-level object, since gevent's wrapper belongs to the thread that made it.
     try:
         channel = (<object>tls)._sslobj
         if sending:

@@ -9,27 +9,16 @@ from asyncio import CancelledError, get_running_loop
 from contextvars import Context
 from weakref import WeakValueDictionary, ref
 
-cdef extern from "platform.h":
-    ctypedef enum PySendResult:
-        PYGEN_RETURN, PYGEN_ERROR, PYGEN_NEXT
-    void resume_by(object cls, PySendResult (*send)(object, object, PyObject**) except PYGEN_ERROR)
-
 cdef object notifiers = WeakValueDictionary()  # By id(loop). The loop's reader keeps each alive.
 cdef object latest_notifier_ref = None
 
 
-cdef inline LoopNotifier resuming_notifier():
-    """The one that resumed the running task, if any. Asking asyncio costs a system call."""
-    if resumed_waiter != NULL and (<TaskWaiter>resumed_waiter).resumed_in == running_context():
-        return (<TaskWaiter>resumed_waiter).notifier
-    return None
-
-
 cdef LoopNotifier notifier_of_running_loop():
     global latest_notifier_ref
-    cdef LoopNotifier notifier = resuming_notifier()
-    if notifier is not None:
-        return notifier
+    cdef LoopNotifier notifier
+    cdef Resumption* resumed = resumption()
+    if resumed.context == running_context():
+        return <LoopNotifier>resumed.notifier
     loop = get_running_loop()
     notifier = None if latest_notifier_ref is None else latest_notifier_ref()
     if notifier is not None and notifier.serves(loop):
@@ -51,7 +40,6 @@ cdef class TaskWaiter(LoopWaiter):
     cdef public bint _asyncio_future_blocking
     cdef object wake_task
     cdef object context
-    cdef PyObject* resumed_in
     cdef object cancellation
 
     @cython.binding(False)
@@ -85,15 +73,17 @@ cdef class TaskWaiter(LoopWaiter):
         return True
 
     cdef resume(self):
-        global resumed_waiter
         wake_task, context = self.wake_task, self.context
         self.wake_task = self.context = None
         if wake_task is not None:
-            resumed_waiter, self.resumed_in = <void*>self, <PyObject*>context
+            notifier = self.notifier  # Kept, since the record only borrows it.
+            resumption()[0] = Resumption(
+                <PyObject*>context, <PyObject*>notifier.loop, <PyObject*>notifier
+            )
             try:
                 context.run(wake_task, self)
             finally:
-                resumed_waiter = NULL
+                forget_resumption()
 
 
 cdef enum Progress:
@@ -148,7 +138,7 @@ cdef class Operation:
                     waiter._asyncio_future_blocking = True
                     return waiter
             waiter.flush()
-            if first and waiter.notifier is None and type(self.job) is not Release:
+            if first and waiter.notifier is None and not self.job.is_release():
                 self.progress = READY
                 return None  # A loop of local refusals must let the holder run.
             value = self.outcome(self.job.value)
@@ -208,3 +198,6 @@ cpdef Operation run_awaited(Job job):
     cdef Operation operation = Operation.__new__(Operation)
     operation.job = job
     return operation
+
+
+resume_by(Operation, send_to)

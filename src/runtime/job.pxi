@@ -1,5 +1,5 @@
 # A job is one algorithm with the waiting taken out. A driver calls `advance` until it returns
-# True, and sleeps on the wake-up in between: see blocking.pxi and awaiting.pxi.
+# True, and sleeps on the wake-up in between: see threads, greenlets and tasks.
 
 cimport cython
 
@@ -17,6 +17,14 @@ cdef class Job:
 
     cpdef abandon(self):
         """Nobody wants the result. What was won is given back, and a release still goes out."""
+
+    cdef bint is_release(self) noexcept:
+        """Whether it is one release, which goes on by itself if nobody waits for it."""
+        return False
+
+    cdef bint only_gives_up(self) noexcept:
+        """Whether it releases or closes, which is allowed even where locking is refused."""
+        return self.is_release()
 
     cdef bint poll(self, Waiter waiter) except -1:
         """Advance as part of a larger job, which decides what an error means."""

@@ -1,4 +1,4 @@
-# The drivers for threads and for gevent.
+# The driver of blocking calls, and how a real thread waits.
 
 cimport cython
 from cpython.exc cimport PyErr_CheckSignals
@@ -13,7 +13,7 @@ from fastlock._errors import FastlockError
 
 # A signal that lands on another thread does not end the main thread's sleep.
 cdef int64_t SIGNAL_CHECK_NS = 50 * MS
-# Waiting this long for the GIL means that some thread computes. Were the called threads then to
+# Waiting this long for the GIL means that some thread computes. Were the runnable threads then to
 # wake one by one, each would wait a whole switch interval.
 cdef int64_t SLOW_GIL_NS = 3 * MS
 
@@ -31,14 +31,14 @@ def _note_main_thread():
 
 cdef sleep_on_thread(Waiter waiter):
     cdef ListNode staged
-    cdef Wakeup* wakeup = &waiter.wakeup
+    cdef Wakeup* wakeup = &waiter.caller.wakeup
     cdef bint was_woken, was_last = False
     cdef bint others_runnable = thread_queue.is_draining  # Only a hint, so read without its mutex.
     cdef bint on_main = <unsigned long>PyThread_get_thread_ident() == main_thread
     cdef int64_t woken_ns = 0
     if others_runnable:
         waiter.coalesce()
-    list_move(&waiter.staged, &staged)
+    list_move(&waiter.caller.staged, &staged)
     with nogil:
         end_stagger()
         if others_runnable:
@@ -48,7 +48,7 @@ cdef sleep_on_thread(Waiter waiter):
         if wakeup.delegated_read != NULL:
             # Counts as arrived already, so that no other thread waits for this round trip.
             was_last, was_woken = not wake_threads(1, was_woken), False
-            run_delegated_read(<Connection*>wakeup.delegated_read)
+            run_delegated_read(wakeup.delegated_read)
             wakeup.delegated_read = NULL
             stagger()
         elif was_woken:
@@ -58,45 +58,6 @@ cdef sleep_on_thread(Waiter waiter):
     if was_last:
         send_coalesced()
     PyErr_CheckSignals()
-
-
-@cython.final
-@cython.internal
-cdef class GreenletWaiter(LoopWaiter):
-    cdef object hub_waiter
-
-    cdef sleep(self):
-        gevent = loaded_modules["gevent"]
-        hub = gevent.get_hub()
-        cdef tuple known = thread_storage().get(GreenletWaiter)
-        if known is None or not (<LoopNotifier>known[0]).serves(hub):
-            known = thread_storage()[GreenletWaiter] = watch_from_hub(hub)
-        notifier, watcher = known
-        self.hub_waiter = gevent.hub.Waiter()
-        try:
-            if self.suspend(notifier):
-                watcher.ref = True
-                self.hub_waiter.get()
-        finally:
-            self.unsuspend()
-            # With nobody asleep the watcher must not keep the hub running.
-            watcher.ref = len((<LoopNotifier>notifier).waiters) > 0
-
-    cdef resume(self):
-        self.hub_waiter.switch(None)
-
-
-cdef tuple watch_from_hub(hub):
-    cdef LoopNotifier notifier = LoopNotifier(hub)
-    watcher = hub.loop.io(notifier.queue.fds[0], 1)
-    watcher.start(notifier.deliver)
-    notifier.stop_watching = watcher.stop
-    return notifier, watcher
-
-
-cdef inline bint is_under_gevent() except -1:
-    monkey = loaded_modules.get("gevent.monkey")
-    return monkey is not None and "socket" in getattr(monkey, "saved", ())
 
 
 cpdef refuse_eventlet():
@@ -116,10 +77,10 @@ cpdef object run_blocking(Job job):
     try:
         while not job.advance(waiter):
             slept = True
-            if type(job) not in (Release, ReleaseMany, Close):
+            if not job.only_gives_up():
                 refuse_eventlet()  # It may have patched since the client started.
-            if thread_role == RUNNING_ENGINE:
-                if type(job) is Release:
+            if current_thread_role() == RUNNING_ENGINE:
+                if job.is_release():
                     break  # It goes on by itself.
                 raise FastlockError("a finalizer cannot wait for a lock on fastlock's own thread")
             if green:

@@ -6,11 +6,19 @@ from cpython.pythread cimport PyThread_get_thread_ident
 
 import sys
 import threading
-from asyncio import _get_running_loop, current_task
+from asyncio import current_task
 from weakref import ref
 
-cdef extern from "Python.h":
-    PyObject* PyThreadState_GetDict()
+# The task that a notifier has resumed on this thread. Asking asyncio for its loop would cost a
+# system call.
+cdef struct Resumption:
+    PyObject* context  # NULL for none.
+    PyObject* loop
+    PyObject* notifier
+
+cdef extern from * nogil:
+    """static __thread struct { PyObject *context, *loop, *notifier; } thread_resumption;"""
+    void* thread_resumption "((void *)&thread_resumption)"
 
 cdef dict loaded_modules = sys.modules
 cdef dict owners = {}  # By the addresses of the runner and the context, while both exist.
@@ -82,20 +90,26 @@ cdef class Owner:
         return runner.dead
 
 
-cdef inline dict thread_storage():
-    return <dict>PyThreadState_GetDict()
+cdef Resumption* resumption() noexcept nogil:
+    """This thread's."""
+    return <Resumption*>thread_resumption
+
+
+cdef void forget_resumption() noexcept nogil:
+    resumption().context = NULL
 
 
 cdef object current_runner():
-    cdef LoopNotifier notifier = resuming_notifier()
-    loop = _get_running_loop() if notifier is None else notifier.loop
+    cdef Resumption* resumed = resumption()
+    loop = <object>resumed.loop if resumed.context == running_context() else running_loop()
     if loop is not None:
         task = current_task(loop)
         if task is not None:
             return task
-    greenlets = loaded_modules.get("greenlet._greenlet")
-    if greenlets is not None:
-        greenlet = greenlets.getcurrent()
+    greenlets = loaded_modules.get("greenlet")
+    getcurrent = None if greenlets is None else getattr(greenlets, "getcurrent", None)
+    if getcurrent is not None:
+        greenlet = getcurrent()
         if greenlet.parent is not None:
             return greenlet
     token = thread_storage().get(ThreadToken)
@@ -131,3 +145,37 @@ cdef inline Owner unscoped_owner():
         owner = owners.setdefault(key, owner)  # A finalizer may have made one meanwhile.
     recent[0] = <void*>owner
     return owner
+
+
+@cython.final
+cdef class scope:
+    """`with fastlock.scope():` makes the caller a new owner until the block ends."""
+    cdef Owner owner
+
+    def __init__(self):
+        """Takes no arguments, so that using it as a decorator fails."""
+
+    def __enter__(self):
+        cdef Owner caller = unscoped_owner()
+        cdef Owner owner = Owner.__new__(Owner)
+        if self.owner is not None:
+            raise RuntimeError("this scope is already open: call fastlock.scope() for each block")
+        self.owner = owner
+        owner.scope_of = caller
+        owner.next_scope = caller.next_scope
+        caller.next_scope = owner
+
+    def __exit__(self, kind, error, traceback):
+        """On any thread, and in any order."""
+        cdef Owner owner = self.owner
+        if owner is None:
+            raise RuntimeError("this scope is not open")
+        cdef Owner inner = owner.scope_of
+        while inner.next_scope is not owner:
+            inner = inner.next_scope
+        inner.next_scope = owner.next_scope
+        self.owner = owner.next_scope = None
+        owner.scope_of = None
+
+
+pthread_atfork(NULL, NULL, forget_resumption)

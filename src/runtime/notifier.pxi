@@ -1,4 +1,5 @@
-# An event loop's queue: one descriptor that wakes all of its rung waiters in one callback.
+# One descriptor for an event loop or a gevent hub, which resumes all its signalled waiters
+# in one callback.
 # A notifier and its waiters are used only on their loop's thread.
 
 cimport cython
@@ -22,14 +23,14 @@ cdef class LoopWaiter(Waiter):
             self.flush()
         self.notifier = notifier
         notifier.waiters.add(self)
-        if wakeup_arm(&self.wakeup, &notifier.queue):
+        if wakeup_arm(&self.caller.wakeup, &notifier.queue):
             return True
         notifier.waiters.discard(self)
         return False
 
     cdef unsuspend(self):
         if self.notifier is not None and self.generation == fork_generation:
-            wakeup_disarm(&self.wakeup)
+            wakeup_disarm(&self.caller.wakeup)
             self.notifier.waiters.discard(self)
 
     cdef resume(self):
@@ -91,9 +92,7 @@ cdef class LoopNotifier:
                 self.stop_watching()
             return
         if list_first(&self.delivering) == NULL:
-            pthread_mutex_lock(&wakeup_mutex)
-            list_move(&self.queue.runnable, &self.delivering)
-            pthread_mutex_unlock(&wakeup_mutex)
+            queue_take_runnable(&self.queue, &self.delivering)
             self.clear_if_delivered()
         try:
             while self.generation == fork_generation and list_first(&self.delivering) != NULL:
@@ -106,8 +105,4 @@ cdef class LoopNotifier:
 
     cdef inline void clear_if_delivered(self) noexcept:
         if list_first(&self.delivering) == NULL:
-            pthread_mutex_lock(&wakeup_mutex)
-            if list_first(&self.queue.runnable) == NULL:
-                pollable_clear(self.queue.fds)
-                self.queue.is_draining = False
-            pthread_mutex_unlock(&wakeup_mutex)
+            queue_end_draining(&self.queue)
