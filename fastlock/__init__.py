@@ -16,7 +16,7 @@ from fastlock._errors import (
     Unavailable,
     UnsafeServer,
 )
-from fastlock._metrics import Metrics
+from fastlock._metrics.snapshot import Metrics
 
 __all__ = [
     "Client",

@@ -5,7 +5,6 @@ from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
 
-from fastlock._address import address_of
 from fastlock._core import (
     METRICS_MAX_GROUPS,
     BaseLock,
@@ -19,13 +18,14 @@ from fastlock._core import (
     lease_ms,
 )
 from fastlock._exclusive import exclusive
-from fastlock._metrics import DEFAULT_GROUP, Figures, Metrics
-from fastlock._metrics_files import GROUP_NAME_BYTES
+from fastlock._metrics.files import GROUP_NAME_BYTES
+from fastlock._metrics.snapshot import DEFAULT_GROUP, Figures, Metrics
 from fastlock._multi import MultiTarget
-from fastlock._runtimes import refuse_unsupported_runtime
 from fastlock._scripts import define_scripts
-from fastlock._settings import Settings
-from fastlock._supervisor import Supervisor
+from fastlock._service.runtimes import refuse_unsupported_runtime
+from fastlock._service.supervisor import Supervisor
+from fastlock._topology.address import address_of
+from fastlock._topology.settings import Settings
 from fastlock._types import NEVER_NS, Duration, Server
 
 LockT = TypeVar("LockT", bound=BaseLock)

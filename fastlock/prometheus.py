@@ -11,9 +11,9 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector as BaseCollector
 
 from fastlock._log import log
-from fastlock._metrics import DEFAULT_GROUP, OUTCOMES, Figures, Histogram, no_figures
-from fastlock._metrics_directory import VARIABLE, set_default_directory, shared_directory
-from fastlock._metrics_files import has_unshared_clients, is_in_use, read_blocks
+from fastlock._metrics.directory import VARIABLE, set_default_directory, shared_directory
+from fastlock._metrics.files import has_unshared_clients, is_in_use, read_blocks
+from fastlock._metrics.snapshot import DEFAULT_GROUP, OUTCOMES, Figures, Histogram, no_figures
 
 __all__ = ["Collector"]
 

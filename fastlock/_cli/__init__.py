@@ -10,8 +10,8 @@ from typing import NoReturn
 
 from fastlock._cli import demo, doctor, ls, run, unlock
 from fastlock._cli.common import Failure, complain
-from fastlock._dial import Unreachable
 from fastlock._errors import FastlockError, NameInUse, UnsafeServer
+from fastlock._topology.dial import Unreachable
 
 SUBCOMMANDS = {"run": run, "ls": ls, "unlock": unlock, "doctor": doctor, "demo": demo}
 

@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection as Pipe
 from typing import Any
 
-from fastlock._address import Endpoint, address_of
 from fastlock._blocking import Client
 from fastlock._cli.common import Failure, add_eviction_option, print_table
 from fastlock._cli.servers import Connection, Masters
-from fastlock._dial import Unreachable
 from fastlock._errors import FastlockError
+from fastlock._topology.address import Endpoint, address_of
+from fastlock._topology.dial import Unreachable
 from fastlock.testing import RedisServer
 
 KEY_TTL_S = 3600  # So that a demo that is killed leaves nothing for good.

@@ -8,17 +8,17 @@ import uuid
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from fastlock import _cluster, _sentinel
-from fastlock._address import Address, Endpoint, address_of
 from fastlock._blocking import Client
 from fastlock._cli.common import Failure, add_lease_option, glob_escaped
 from fastlock._cli.rights import missing_rights
 from fastlock._cli.servers import TIMEOUT_S, Masters
 from fastlock._core import lease_ms
-from fastlock._dial import Dialled, Refused, Unreachable
 from fastlock._errors import FastlockError, UnsafeServer, printable
-from fastlock._handshake import Handshake, shake_hands
-from fastlock._server_info import ServerInfo
+from fastlock._topology import cluster, sentinel
+from fastlock._topology.address import Address, Endpoint, address_of
+from fastlock._topology.dial import Dialled, Refused, Unreachable
+from fastlock._topology.handshake import Handshake, shake_hands
+from fastlock._topology.server_info import ServerInfo
 
 OLDEST_VERSION = (6, 2)
 ROUND_TRIPS = 21
@@ -72,11 +72,11 @@ def _failover(advice: str | None) -> Finding:
 
 def _sentinel_failover(address: Address, watchdog_lease_ms: int) -> Finding:
     try:
-        opinions = _sentinel.Sentinels(address, TIMEOUT_S).opinions()
+        opinions = sentinel.Sentinels(address, TIMEOUT_S).opinions()
     except Refused as error:
         return Finding("warn", "failover", f"unknown: {error}")
     down_after_ms = max((opinion.down_after_ms for opinion in opinions), default=0)
-    return _failover(_sentinel.failover_advice(down_after_ms, watchdog_lease_ms))
+    return _failover(sentinel.failover_advice(down_after_ms, watchdog_lease_ms))
 
 
 def _batching(handshake: Handshake, prefix: bytes) -> Finding:
@@ -115,7 +115,7 @@ def _examine(endpoint: Endpoint, options: argparse.Namespace, name: str) -> Iter
             yield _batching(handshake, prefix.encode())
         elif info.replicas:
             watchdog_lease_ms = lease_ms(options.watchdog_lease, "--watchdog-lease")
-            yield _failover(_cluster.failover_advice(connection, None, watchdog_lease_ms))
+            yield _failover(cluster.failover_advice(connection, None, watchdog_lease_ms))
         if handshake.hangs_up:  # It has no users, and would hang up on the probes.
             return
         key, key_rule = (prefix + name).encode(), f"~{glob_escaped(prefix)}*"

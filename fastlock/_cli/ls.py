@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from fastlock._address import address_of
 from fastlock._cli.common import glob_escaped, print_table
+from fastlock._cli.find_locks import FoundLock, locks_among
 from fastlock._cli.servers import Connection, Masters
-from fastlock._cli.survey import FoundLock, locks_among
-from fastlock._dial import Refused, as_text
+from fastlock._topology.address import address_of
+from fastlock._topology.dial import Refused, as_text
 
 KEYS_PER_SCAN = 500
 CONNECTION_NAME = re.compile(r" name=fastlock:([0-9a-f-]+):(\S*):([0-9]+) ")  # connection_name's.

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from redis.exceptions import NoPermissionError
 
 from fastlock._cli.servers import tagged
-from fastlock._dial import Command, Dialled
 from fastlock._scripts import CLAIM_KEYS, FAIR_KEYS, TOKEN_KEY
+from fastlock._topology.dial import Command, Dialled
 
 CHANNEL_PREFIXES = ("redisson_lock__channel:", "redisson_rwlock:")
 

@@ -2,11 +2,11 @@
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
-from fastlock._address import Address, Endpoint
-from fastlock._cluster import ClusterMap
-from fastlock._dial import Dialled, Refused, Rejected
-from fastlock._handshake import shake_hands
-from fastlock._sentinel import Sentinels
+from fastlock._topology.address import Address, Endpoint
+from fastlock._topology.cluster import ClusterMap
+from fastlock._topology.dial import Dialled, Refused, Rejected
+from fastlock._topology.handshake import shake_hands
+from fastlock._topology.sentinel import Sentinels
 
 TIMEOUT_S = 5
 

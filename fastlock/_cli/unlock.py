@@ -3,12 +3,12 @@
 import argparse
 import os
 
-from fastlock._address import address_of
 from fastlock._blocking import Client
 from fastlock._cli.common import Failure
+from fastlock._cli.find_locks import locks_among
 from fastlock._cli.servers import Connection, Masters
-from fastlock._cli.survey import locks_among
 from fastlock._errors import NameInUse
+from fastlock._topology.address import address_of
 
 
 def describe(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import fastlock
 from fastlock._core import _metrics_with_hold_times
-from fastlock._metrics import Figures
+from fastlock._metrics.snapshot import Figures
 from fastlock.testing import lose
 from tests.support.waiting import wait_until
 

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 import pytest
 
 import fastlock
-from fastlock import _notices
 from fastlock._log import MAX_BACKLOG
+from fastlock._service import callbacks
 from tests.support.programs import run_program
 from tests.support.waiting import wait_until
 
@@ -103,7 +103,7 @@ def test_a_record_says_where_it_was_made(client, caplog):
     client.get_lock("name").lock()
     client.close()
     record = next(record for record in caplog.records if "client was closed" in record.message)
-    assert (record.name, record.module) == ("fastlock", "_supervisor")
+    assert (record.name, record.module) == ("fastlock", "supervisor")
 
 
 def test_exit_lets_the_log_finish(server):
@@ -130,7 +130,7 @@ def test_waiting_callbacks_all_run_at_once(client):
 
 
 def test_a_callback_at_its_limit_silences_no_other(client, monkeypatch):
-    monkeypatch.setattr(_notices, "MAX_THREADS_PER_CALLBACK", 4)
+    monkeypatch.setattr(callbacks, "MAX_THREADS_PER_CALLBACK", 4)
     free, told, called = threading.Event(), threading.Event(), []
     for number in range(20):
         client.get_lock(str(number)).lock(

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import zlib
 
-from fastlock._dial import NO_GREETING
+from fastlock._topology.dial import NO_GREETING
 from fastlock.testing._server import HOST, RedisServer, claim_port
 from tests.support.relay import Link, Relay
 from tests.support.replication import Topology, ask

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from fastlock._address import Endpoint
 from fastlock._core import ConnectionRole, Session, monotonic_ns
-from fastlock._dial import Unreachable
-from fastlock._handshake import shake_hands
-from fastlock._host_names import has_host_name, resolve
-from fastlock._replicas import Policy, Poll, Replicas
-from fastlock._server_info import ServerInfo
-from fastlock._settings import Settings
 from fastlock._threads import new_mutex, spawn_or_run
+from fastlock._topology.address import Endpoint
+from fastlock._topology.dial import Unreachable
+from fastlock._topology.handshake import shake_hands
+from fastlock._topology.host_names import has_host_name, resolve
+from fastlock._topology.replicas import Policy, Poll, Replicas
+from fastlock._topology.server_info import ServerInfo
+from fastlock._topology.settings import Settings
 from fastlock._types import MS, NEVER_NS, SECOND
 
 MIN_REVIEW_INTERVAL_NS = 100 * MS

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from fastlock._address import Endpoint
-from fastlock._dial import Rejected, Unreachable
 from fastlock._errors import UnsafeServer
+from fastlock._topology.address import Endpoint
+from fastlock._topology.dial import Rejected, Unreachable
 
 
 @dataclass(frozen=True)

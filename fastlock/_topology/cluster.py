@@ -5,11 +5,11 @@ from typing import NamedTuple, TypeAlias
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
-from fastlock._address import Address, Endpoint
 from fastlock._core import monotonic_ns
-from fastlock._dial import Dialled, Refused, Unreachable, as_text
-from fastlock._errands import canvass
-from fastlock._replicas import MIN_DETECTION_NS, Place, Poll, Vote, slow_failover_advice
+from fastlock._topology.address import Address, Endpoint
+from fastlock._topology.dial import Dialled, Refused, Unreachable, as_text
+from fastlock._topology.replicas import MIN_DETECTION_NS, Place, Poll, Vote, slow_failover_advice
+from fastlock._topology.single_flight import canvass
 from fastlock._types import MS, SECOND, TRUSTED_NS_PER_MS
 
 Route: TypeAlias = tuple[int, int, str]  # First slot, last slot, "host:port".

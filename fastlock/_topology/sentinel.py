@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from fastlock._address import Address, Endpoint
 from fastlock._core import monotonic_ns
-from fastlock._dial import Dialled, Refused, Rejected, Unreachable, as_record, as_text
-from fastlock._errands import Rest, canvass
-from fastlock._host_names import has_left
-from fastlock._replicas import MIN_DETECTION_NS, Place, Poll, Vote, slow_failover_advice
+from fastlock._topology.address import Address, Endpoint
+from fastlock._topology.dial import Dialled, Refused, Rejected, Unreachable, as_record, as_text
+from fastlock._topology.host_names import has_left
+from fastlock._topology.replicas import MIN_DETECTION_NS, Place, Poll, Vote, slow_failover_advice
+from fastlock._topology.single_flight import Rest, canvass
 from fastlock._types import MS, TRUSTED_NS_PER_MS
 
 WATCH_INTERVAL_S = 1

@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Self, TypeVar
 
-from fastlock._address import Endpoint
 from fastlock._core import monotonic_ns
-from fastlock._dial import Dialled, Refused, Unreachable
 from fastlock._threads import spawn_or_run
+from fastlock._topology.address import Endpoint
+from fastlock._topology.dial import Dialled, Refused, Unreachable
 
 Answer = TypeVar("Answer")
 

@@ -17,8 +17,8 @@ from weakref import WeakValueDictionary
 
 from fastlock._core import METRICS_BYTES, close_in_children, close_private
 from fastlock._log import log
-from fastlock._metrics import DEFAULT_GROUP, GAUGES, Figures
-from fastlock._metrics_directory import shared_directory
+from fastlock._metrics.directory import shared_directory
+from fastlock._metrics.snapshot import DEFAULT_GROUP, GAUGES, Figures
 
 GROUP_NAME_BYTES = 128
 FILE_BYTES = GROUP_NAME_BYTES + METRICS_BYTES

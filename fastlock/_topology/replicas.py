@@ -13,7 +13,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from fastlock._server_info import Replica, ServerInfo
+from fastlock._topology.server_info import Replica, ServerInfo
 from fastlock._types import MS, NEVER_NS, SECOND
 
 Place: TypeAlias = tuple[str, int]

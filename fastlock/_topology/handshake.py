@@ -4,9 +4,9 @@ import os
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
-from fastlock._address import Endpoint
-from fastlock._dial import Command, Dialled, HungUp, Refused
-from fastlock._server_info import ServerInfo
+from fastlock._topology.address import Endpoint
+from fastlock._topology.dial import Command, Dialled, HungUp, Refused
+from fastlock._topology.server_info import ServerInfo
 
 # A proxy sends each probe to the shard of its key. With two equal shards, all of them reach the
 # same one once in 2**63 times.

@@ -9,14 +9,14 @@ from typing import Any
 
 import redis
 
-from fastlock._connector import Connector
 from fastlock._core import EventKind, Session, monotonic_ns
 from fastlock._log import log
-from fastlock._metrics_files import claim_blocks
-from fastlock._notices import tell
-from fastlock._runtimes import refuse_unsupported_runtime
-from fastlock._settings import Settings
+from fastlock._metrics.files import claim_blocks
+from fastlock._service.callbacks import tell
+from fastlock._service.runtimes import refuse_unsupported_runtime
 from fastlock._threads import spawn, spawn_or_run
+from fastlock._topology.connector import Connector
+from fastlock._topology.settings import Settings
 from fastlock._types import MS
 from fastlock._workers import make_calls_left
 

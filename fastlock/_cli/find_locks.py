@@ -9,8 +9,8 @@ import redis
 from redis.exceptions import AskError, NoPermissionError
 
 from fastlock._cli.servers import Connection, tagged
-from fastlock._dial import Command, Refused
 from fastlock._scripts import FAIR_KEYS
+from fastlock._topology.dial import Command, Refused
 
 OWNER = re.compile(rb"[0-9a-fA-F]+(-[0-9a-fA-F]+){4}:-?[0-9]+(:write)?")
 MODES = (b"read", b"write")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from fastlock._address import Address
+from fastlock._topology.address import Address
 
 
 @dataclass

@@ -12,7 +12,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from fastlock._address import Endpoint
+from fastlock._topology.address import Endpoint
 
 Command: TypeAlias = Sequence[str | bytes | int]
 

@@ -3,8 +3,8 @@
 import socket
 from collections.abc import Collection
 
-from fastlock._address import Endpoint
-from fastlock._replicas import is_ip_address
+from fastlock._topology.address import Endpoint
+from fastlock._topology.replicas import is_ip_address
 
 
 def has_host_name(endpoint: Endpoint) -> bool:

@@ -10,22 +10,22 @@ from collections.abc import Generator
 from contextlib import closing, suppress
 from functools import partial
 
-from fastlock import _cluster, _sentinel
-from fastlock._address import Endpoint
-from fastlock._cluster import ClusterMap, Route
 from fastlock._core import ConnectionRole, Outcome, Session, monotonic_ns
-from fastlock._dial import Dialled, Refused, Rejected, Unreachable
-from fastlock._errands import Errands
 from fastlock._errors import UnsafeServer
-from fastlock._handshake import Handshake, shake_hands
-from fastlock._host_names import has_host_name, resolve
 from fastlock._log import log
-from fastlock._monitor import Monitor, Periodic, Server
-from fastlock._replicas import Place, Poll
-from fastlock._sentinel import Sentinels
-from fastlock._server_info import ServerInfo
-from fastlock._settings import Settings
 from fastlock._threads import spawn
+from fastlock._topology import cluster, sentinel
+from fastlock._topology.address import Endpoint
+from fastlock._topology.cluster import ClusterMap, Route
+from fastlock._topology.dial import Dialled, Refused, Rejected, Unreachable
+from fastlock._topology.handshake import Handshake, shake_hands
+from fastlock._topology.host_names import has_host_name, resolve
+from fastlock._topology.monitor import Monitor, Periodic, Server
+from fastlock._topology.replicas import Place, Poll
+from fastlock._topology.sentinel import Sentinels
+from fastlock._topology.server_info import ServerInfo
+from fastlock._topology.settings import Settings
+from fastlock._topology.single_flight import Errands
 from fastlock._types import MS
 
 CANVASS_INTERVAL_NS = 1000 * MS
@@ -194,7 +194,7 @@ class Connector:
         if node and handshake.info.replicas and not self._has_read_node_timeout:
             stated_ms = self._settings.cluster_node_timeout_ms
             lease_ms = self._settings.watchdog_lease_ms
-            self.warn_once(_cluster.failover_advice(handshake.connection, stated_ms, lease_ms))
+            self.warn_once(cluster.failover_advice(handshake.connection, stated_ms, lease_ms))
             self._has_read_node_timeout = True
         poll = None if self._is_lone(node, handshake) else partial(self._poll, server.endpoint)
         monitor = Monitor(self._session, self._settings, node, server, poll)
@@ -229,7 +229,7 @@ class Connector:
             raise Unreachable(f"{master} is no longer the master")
         if any(vote.known for vote in poll.votes):
             lease_ms = self._settings.watchdog_lease_ms
-            self.warn_once(_sentinel.failover_advice(poll.detection_ns // MS, lease_ms))
+            self.warn_once(sentinel.failover_advice(poll.detection_ns // MS, lease_ms))
         return poll
 
     def replicas_surveyed(self, node: int, reply: bytes) -> None:

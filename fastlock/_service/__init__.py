@@ -1,0 +1,1 @@
+"""The Python side of a running client: its supervisor thread and its users' callbacks."""

@@ -1,0 +1,1 @@
+"""Finds the servers behind an address, connects to them, and keeps checking who is master."""
