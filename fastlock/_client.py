@@ -24,7 +24,7 @@ from fastlock._multi import MultiTarget
 from fastlock._scripts import define_scripts
 from fastlock._service.runtimes import refuse_unsupported_runtime
 from fastlock._service.supervisor import Supervisor
-from fastlock._topology.address import address_of
+from fastlock._topology.address_parser import address_of
 from fastlock._topology.settings import Settings
 from fastlock._types import NEVER_NS, Duration, Server
 
@@ -212,5 +212,5 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
     def metrics(self) -> Metrics:
         """A snapshot of this client's figures in this process."""
         names = (DEFAULT_GROUP, *self._settings.metric_groups)
-        blocks = map(Figures.read, self._session().read_metrics())
-        return Metrics(dict(zip(names, blocks, strict=True)))
+        figures = map(Figures.read, self._session().read_metrics())
+        return Metrics(dict(zip(names, figures, strict=True)))

@@ -37,6 +37,20 @@ class ClientClosed(FastlockError):
     """The client has been closed."""
 
 
+class IncompatibleLibrary(FastlockError):
+    """A private interface that fastlock relies on has changed."""
+
+    def __init__(self, library: str, version: str, interface: str) -> None:
+        super().__init__(library, version, interface)
+
+    def __str__(self) -> str:
+        library, version, interface = self.args
+        return (
+            f"fastlock needs {interface}, which {library} {version} does not have: upgrade "
+            f"fastlock, or use an earlier version of {library}"
+        )
+
+
 def printable(text: str) -> str:
     """Text from a user or a server, with nothing left in it that a terminal would act on."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -3,10 +3,12 @@
 import _thread
 import atexit
 import os
-import sys
+import queue
 import time
 from collections.abc import Callable
 from typing import Any, TypeVarTuple
+
+from fastlock._gevent import destroy_hub, unpatched
 
 Arguments = TypeVarTuple("Arguments")
 
@@ -15,59 +17,50 @@ EXIT_PATIENCE_S = 2
 _brief_threads: set[object] = set()
 
 
-def _unpatched(module: Any, name: str) -> Any:
-    monkey = sys.modules.get("gevent.monkey")
-    return monkey.get_original(module.__name__, name) if monkey else getattr(module, name)
-
-
 def new_mutex() -> _thread.LockType:
     """One that works between real threads."""
-    mutex: _thread.LockType = _unpatched(_thread, "allocate_lock")()
+    mutex: _thread.LockType = unpatched(_thread, "allocate_lock")()
     return mutex
 
 
-def spawn(
+def new_queue() -> "queue.SimpleQueue[Any]":
+    """One that works between real threads."""
+    made: queue.SimpleQueue[Any] = unpatched(queue, "SimpleQueue")()
+    return made
+
+
+def start_thread(
     body: Callable[[*Arguments], object], *arguments: *Arguments, lasting: bool = False
 ) -> None:
-    """Run in a daemon thread. A greenlet would not do: it stops while its hub is blocked."""
+    """Run in a daemon thread. A greenlet would not do: it stops while its hub is blocked.
+
+    Exit waits a little for the thread, unless it is `lasting`.
+    """
 
     def run() -> None:
         try:
             body(*arguments)
-        except Exception:
-            from fastlock._log import log  # Not at the top, since the log needs threads.
-
-            log.exception("a background task of fastlock failed")
         finally:
-            # Patched sockets make a hub, which would outlive its thread.
-            hubs = sys.modules.get("gevent._hub_local")
-            if hubs and (hub := hubs.get_hub_if_exists()):
-                hub.destroy(destroy_loop=True)
-            _brief_threads.discard(token)
+            try:
+                destroy_hub()
+            finally:
+                _brief_threads.discard(token)
 
     token = object()
     if not lasting:
         _brief_threads.add(token)
     try:
-        _unpatched(_thread, "start_new_thread")(run, ())
+        unpatched(_thread, "start_new_thread")(run, ())
     except RuntimeError:
         _brief_threads.discard(token)
         raise
-
-
-def spawn_or_run(body: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
-    """For work that somebody waits for: when the process is out of threads, late beats never."""
-    try:
-        spawn(body, *arguments)
-    except RuntimeError:
-        body(*arguments)
 
 
 def wait_briefly(condition: Callable[[], bool], patience_s: float) -> None:
     """Blocks the real thread."""
     patience_end_s = time.monotonic() + patience_s
     while not condition() and time.monotonic() < patience_end_s:
-        _unpatched(time, "sleep")(0.002)
+        unpatched(time, "sleep")(0.002)
 
 
 @atexit.register

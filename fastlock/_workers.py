@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable
 
-from fastlock._threads import spawn
+from fastlock._threads import start_thread
 
 _out_of_threads: set["Workers"] = set()
 
@@ -14,7 +14,7 @@ class Workers:
 
     A worker that is about to make a call starts another worker if more calls are due, so a call
     that waits delays no other until `limit` of them wait. Nothing here blocks, which makes it safe
-    in a finalizer, a signal handler or a greenlet.
+    in a finalizer, a signal handler or a greenlet. Each call must report its own errors.
     """
 
     def __init__(self, limit: int) -> None:
@@ -50,7 +50,7 @@ class Workers:
                     return
                 if len(self._workers) < self._limit:
                     self._workers.add(worker)
-                    spawn(self._work, worker)
+                    start_thread(self._work, worker)
                     return
                 self._starting.clear()
             except BaseException as error:
@@ -86,7 +86,7 @@ class Workers:
 
 
 def make_calls_left() -> None:
-    """The supervisor makes the calls for which no thread can be had: late beats never."""
+    """Make, on the caller's thread, the calls for which no worker could be started."""
     for workers in list(_out_of_threads):
         _out_of_threads.discard(workers)
         workers._catch_up()

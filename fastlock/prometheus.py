@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector as BaseCollector
 
 from fastlock._log import log
 from fastlock._metrics.directory import VARIABLE, set_default_directory, shared_directory
-from fastlock._metrics.files import has_unshared_clients, is_in_use, read_blocks
+from fastlock._metrics.files import has_unshared_clients, is_in_use, read_files
 from fastlock._metrics.snapshot import DEFAULT_GROUP, OUTCOMES, Figures, Histogram, no_figures
 
 __all__ = ["Collector"]
@@ -71,7 +71,7 @@ class Collector(BaseCollector):
 
     def collect(self) -> Iterator[Metric]:
         groups = {DEFAULT_GROUP: no_figures()}
-        for group, figures in read_blocks(self._directory):
+        for group, figures in read_files(self._directory):
             groups[group] = groups[group] + figures if group in groups else figures
         yield from _by_group(dict(sorted(groups.items())))
         yield from _engine_wide(groups[DEFAULT_GROUP])

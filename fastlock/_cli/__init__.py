@@ -11,7 +11,7 @@ from typing import NoReturn
 from fastlock._cli import demo, doctor, ls, run, unlock
 from fastlock._cli.common import Failure, complain
 from fastlock._errors import FastlockError, NameInUse, UnsafeServer
-from fastlock._topology.dial import Unreachable
+from fastlock._topology.errors import ServerError
 
 SUBCOMMANDS = {"run": run, "ls": ls, "unlock": unlock, "doctor": doctor, "demo": demo}
 
@@ -55,7 +55,7 @@ def _status_of(error: Exception) -> int:
             return os.EX_DATAERR
         case UnsafeServer():
             return os.EX_CONFIG
-        case FastlockError() | Unreachable():
+        case FastlockError() | ServerError():
             return os.EX_UNAVAILABLE
     return os.EX_OSERR
 
@@ -72,6 +72,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Python flushes once more as it exits.
         return 128 + signal.SIGPIPE
-    except (Failure, FastlockError, Unreachable, ValueError, OSError) as error:
+    except (Failure, FastlockError, ServerError, ValueError, OSError) as error:
         complain(str(error).replace("allow_eviction=True", "--allow-eviction"))
         return _status_of(error)

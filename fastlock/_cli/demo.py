@@ -18,8 +18,9 @@ from fastlock._blocking import Client
 from fastlock._cli.common import Failure, add_eviction_option, print_table
 from fastlock._cli.servers import Connection, Masters
 from fastlock._errors import FastlockError
-from fastlock._topology.address import Endpoint, address_of
-from fastlock._topology.dial import Unreachable
+from fastlock._topology.address import Endpoint
+from fastlock._topology.address_parser import address_of
+from fastlock._topology.errors import ServerError
 from fastlock.testing import RedisServer
 
 KEY_TTL_S = 3600  # So that a demo that is killed leaves nothing for good.
@@ -94,7 +95,7 @@ def _work(sale: Sale, attempts: int, parent: Pipe) -> None:
                 guards = [lock if parent.recv() else nullcontext()] * sale.threads
                 trips = buyers.map(shop, stores, _shares(attempts, sale.threads), guards)
                 parent.send([attempt for trip in trips for attempt in trip])
-        except (FastlockError, Unreachable) as error:
+        except (FastlockError, ServerError) as error:
             parent.send(str(error))
 
 

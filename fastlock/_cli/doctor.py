@@ -15,8 +15,10 @@ from fastlock._cli.servers import TIMEOUT_S, Masters
 from fastlock._core import lease_ms
 from fastlock._errors import FastlockError, UnsafeServer, printable
 from fastlock._topology import cluster, sentinel
-from fastlock._topology.address import Address, Endpoint, address_of
-from fastlock._topology.dial import Dialled, Refused, Unreachable
+from fastlock._topology.address import Address, Endpoint
+from fastlock._topology.address_parser import address_of
+from fastlock._topology.dial import DirectConnection
+from fastlock._topology.errors import CommandDenied, ServerError
 from fastlock._topology.handshake import Handshake, shake_hands
 from fastlock._topology.server_info import ServerInfo
 
@@ -73,7 +75,7 @@ def _failover(advice: str | None) -> Finding:
 def _sentinel_failover(address: Address, watchdog_lease_ms: int) -> Finding:
     try:
         opinions = sentinel.Sentinels(address, TIMEOUT_S).opinions()
-    except Refused as error:
+    except CommandDenied as error:
         return Finding("warn", "failover", f"unknown: {error}")
     down_after_ms = max((opinion.down_after_ms for opinion in opinions), default=0)
     return _failover(sentinel.failover_advice(down_after_ms, watchdog_lease_ms))
@@ -85,11 +87,11 @@ def _batching(handshake: Handshake, prefix: bytes) -> Finding:
     return Finding("ok", "batching", "this may be a sharding proxy, so each name has its own call")
 
 
-def _round_trip(connection: Dialled) -> Finding:
+def _round_trip(connection: DirectConnection) -> Finding:
     times = []
     for _ in range(ROUND_TRIPS):
         started = time.perf_counter()
-        connection.ask_all([("PING",)])  # A refusal takes a round trip too.
+        connection.pipeline([("PING",)])  # A refusal takes a round trip too.
         times.append(time.perf_counter() - started)
     median_s = statistics.median(times)
     text = f"{median_s * 1000:.2f} ms"
@@ -147,7 +149,7 @@ def main(options: argparse.Namespace) -> int:
     try:
         address = address_of(options.url)
         endpoints = Masters(address).endpoints
-    except Unreachable as error:
+    except ServerError as error:
         raise Failure(f"{str(error).rstrip('.')}; check --url or FASTLOCK_URL") from None
     failures = 0
     for endpoint in endpoints:
@@ -155,7 +157,7 @@ def main(options: argparse.Namespace) -> int:
         try:
             for finding in _examine(endpoint, options, name):
                 failures += _show(finding)
-        except Unreachable as error:
+        except ServerError as error:
             failures += _show(Finding("FAIL", "reachable", str(error)))
         except UnsafeServer as error:
             failures += _show(Finding("FAIL", "version", str(error)))

@@ -10,7 +10,8 @@ from redis.exceptions import AskError, NoPermissionError
 
 from fastlock._cli.servers import Connection, tagged
 from fastlock._scripts import FAIR_KEYS
-from fastlock._topology.dial import Command, Refused
+from fastlock._topology.dial import Command
+from fastlock._topology.errors import CommandDenied
 
 OWNER = re.compile(rb"[0-9a-fA-F]+(-[0-9a-fA-F]+){4}:-?[0-9]+(:write)?")
 MODES = (b"read", b"write")
@@ -67,11 +68,11 @@ def _lock_fields(connection: Connection, key: bytes, page: Any) -> dict[bytes, b
 
 def _ask_about(connection: Connection, batches: list[list[Command]]) -> list[list[Any]]:
     """A key that has moved, has another type or is not this user's gives None."""
-    replies = connection.ask_all([command for batch in batches for command in batch])
+    replies = connection.pipeline([command for batch in batches for command in batch])
     for index, reply in enumerate(replies):
         if isinstance(reply, redis.ResponseError):
             if not _concerns_the_key(reply):
-                raise Refused(f"{connection.endpoint} said: {reply}")
+                raise CommandDenied(f"{connection.endpoint} said: {reply}")
             replies[index] = None
     in_order = iter(replies)
     return [[next(in_order) for _ in batch] for batch in batches]

@@ -11,8 +11,9 @@ from typing import Any
 from fastlock._cli.common import glob_escaped, print_table
 from fastlock._cli.find_locks import FoundLock, locks_among
 from fastlock._cli.servers import Connection, Masters
-from fastlock._topology.address import address_of
-from fastlock._topology.dial import Refused, as_text
+from fastlock._topology.address_parser import address_of
+from fastlock._topology.dial import as_text
+from fastlock._topology.errors import CommandDenied
 
 KEYS_PER_SCAN = 500
 CONNECTION_NAME = re.compile(r" name=fastlock:([0-9a-f-]+):(\S*):([0-9]+) ")  # connection_name's.
@@ -38,7 +39,7 @@ def _scan(connection: Connection, glob: bytes) -> Iterator[FoundLock]:
 
 def _processes(connection: Connection) -> dict[str, tuple[str, int]]:
     """The host and pid of each connected client, by its id."""
-    with suppress(Refused):
+    with suppress(CommandDenied):
         listing = as_text(connection.ask("CLIENT", "LIST"))
         return {id_: (host, int(pid)) for id_, host, pid in CONNECTION_NAME.findall(listing)}
     return {}

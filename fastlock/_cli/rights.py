@@ -7,7 +7,7 @@ from redis.exceptions import NoPermissionError
 
 from fastlock._cli.servers import tagged
 from fastlock._scripts import CLAIM_KEYS, FAIR_KEYS, TOKEN_KEY
-from fastlock._topology.dial import Command, Dialled
+from fastlock._topology.dial import Command, DirectConnection
 
 CHANNEL_PREFIXES = ("redisson_lock__channel:", "redisson_rwlock:")
 
@@ -67,12 +67,12 @@ def _needs(key: bytes, clustered: bool, may_delete: bool) -> list[Need]:
 
 
 def missing_rights(
-    connection: Dialled, key: bytes, key_rule: str, clustered: bool
+    connection: DirectConnection, key: bytes, key_rule: str, clustered: bool
 ) -> Iterator[tuple[Need, list[str]]]:
     """Each need that is not met, with the rules to add. It uses the connection up."""
-    (deleted,) = connection.ask_all([("del", key)])
+    (deleted,) = connection.pipeline([("del", key)])
     for need in _needs(key, clustered, may_delete=not isinstance(deleted, NoPermissionError)):
-        replies = connection.ask_all(list(need.probes.values()))
+        replies = connection.pipeline(list(need.probes.values()))
         rules = [
             _rule_for(str(reply), rule, probe, key_rule)
             for (rule, probe), reply in zip(need.probes.items(), replies, strict=True)

@@ -4,14 +4,15 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from fastlock._topology.address import Address, Endpoint
 from fastlock._topology.cluster import ClusterMap
-from fastlock._topology.dial import Dialled, Refused, Rejected
+from fastlock._topology.dial import DirectConnection
+from fastlock._topology.errors import CommandDenied, PermanentError
 from fastlock._topology.handshake import shake_hands
 from fastlock._topology.sentinel import Sentinels
 
 TIMEOUT_S = 5
 
 
-class Connection(Dialled):
+class Connection(DirectConnection):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint, TIMEOUT_S)
 
@@ -29,14 +30,14 @@ class Masters:
                 if handshake.hangs_up:
                     return
                 routes = cluster.routes_from(connection)
-            except Refused:
+            except CommandDenied:
                 handshake.info.require_master(first)
                 if handshake.info.is_cluster_node:
                     advice = "give the user +cluster|slots"
-                    raise Rejected(f"{first} will not list its Cluster: {advice}") from None
+                    raise PermanentError(f"{first} will not list its Cluster: {advice}") from None
                 return
         if not routes:
-            raise Rejected(f"{first} is in a Cluster that has no slots assigned")
+            raise PermanentError(f"{first} is in a Cluster that has no slots assigned")
         self._spans = [(range(low, high + 1), cluster.endpoint(at)) for low, high, at in routes]
 
     @property
@@ -48,7 +49,7 @@ class Masters:
         for slots, endpoint in self._spans:
             if slot in slots:
                 return endpoint
-        raise Rejected(f"no node of the Cluster serves slot {slot}")
+        raise PermanentError(f"no node of the Cluster serves slot {slot}")
 
 
 def tagged(prefix: bytes, key: bytes) -> bytes:

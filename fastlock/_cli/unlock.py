@@ -8,7 +8,7 @@ from fastlock._cli.common import Failure
 from fastlock._cli.find_locks import locks_among
 from fastlock._cli.servers import Connection, Masters
 from fastlock._errors import NameInUse
-from fastlock._topology.address import address_of
+from fastlock._topology.address_parser import address_of
 
 
 def describe(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 Each engine records into files that it holds an flock on. A new worker takes over a dead one's
 files and counts on, so no counter ever falls and the directory does not grow with recycling.
-A file is the group's name, padded with zeros, and then a block of figures.
+A file is the group's name, padded with zeros, and then the buffer that the core records into.
 """
 
 import fcntl
@@ -25,8 +25,8 @@ FILE_BYTES = GROUP_NAME_BYTES + METRICS_BYTES
 FILE_STEM = f"fastlock-{METRICS_BYTES}"  # Another layout never shares a file with this one.
 
 
-class _Unshared(list["PooledBlock"]):
-    """No blocks. It lives for as long as the engine that it was given to."""
+class _Unshared(list["MetricsFile"]):
+    """An empty list that lives as long as its client runs, which shows that there is one."""
 
 
 _unshared: WeakValueDictionary[int, _Unshared] = WeakValueDictionary()
@@ -45,7 +45,7 @@ def _try_flock(fd: int, mode: int) -> bool:
     return True
 
 
-class PooledBlock:
+class MetricsFile:
     def __init__(self, directory: Path, group: str) -> None:
         digest = sha256(group.encode()).hexdigest()[:16]
         for slot in count():
@@ -74,23 +74,23 @@ class PooledBlock:
         close_private(self._claim_fd)
 
 
-def claim_blocks(groups: Sequence[str]) -> list[PooledBlock]:
+def claim_files(groups: Sequence[str]) -> list[MetricsFile]:
     directory = shared_directory()
-    blocks: list[PooledBlock] = []
+    files: list[MetricsFile] = []
     if directory is None:
         none = _Unshared()
         _unshared[id(none)] = none
         return none
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        blocks.extend(PooledBlock(directory, group) for group in (DEFAULT_GROUP, *groups))
+        files.extend(MetricsFile(directory, group) for group in (DEFAULT_GROUP, *groups))
     except OSError as error:  # Locking must not depend on it.
         log.warning("this process's lock metrics are not shared: %s", str(error))
     except BaseException:
-        for block in blocks:
-            block.give_up()
+        for file in files:
+            file.give_up()
         raise
-    return blocks
+    return files
 
 
 def _is_claimed(path: Path) -> bool:
@@ -104,7 +104,7 @@ def is_in_use(directory: Path) -> bool:
     return any(map(_is_claimed, directory.glob("*.metrics")))
 
 
-def read_blocks(directory: Path) -> Iterator[tuple[str, Figures]]:
+def read_files(directory: Path) -> Iterator[tuple[str, Figures]]:
     for path in directory.glob(f"{FILE_STEM}-*.metrics"):
         live, content = _is_claimed(path), path.read_bytes()
         if len(content) == FILE_BYTES:

@@ -1,4 +1,4 @@
-"""Reads the blocks of figures that the core records. The layout is src/engine/metrics.pxi."""
+"""Reads the buffers that the core records into. The layout is src/engine/metrics.pxi."""
 
 import math
 from bisect import bisect_left
@@ -72,15 +72,15 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Figures:
-    """One group's."""
+    """The counters, gauges and histograms of one metric group."""
 
     numbers: dict[str, int]
     histograms: dict[str, Histogram]
 
     @classmethod
-    def read(cls, block: bytes, *, live: bool = True) -> Self:
+    def read(cls, buffer: bytes, *, live: bool = True) -> Self:
         """The gauges of a process that has ended count for nothing."""
-        words = memoryview(block).cast("Q").tolist()
+        words = memoryview(buffer).cast("Q").tolist()
         numbers = dict(zip(GAUGES + COUNTERS, words, strict=False))
         if not live:
             numbers.update(dict.fromkeys(GAUGES, 0))

@@ -18,7 +18,7 @@ _workers: WeakValueDictionary[object, Workers] = WeakValueDictionary()  # While 
 _tasks: set[asyncio.Future[Any]] = set()
 
 
-def tell(
+def dispatch_on_lost(
     on_lost: Callable[[Any], object], hold: Any, loop: asyncio.AbstractEventLoop | None
 ) -> None:
     if loop is not None:

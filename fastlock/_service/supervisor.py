@@ -9,12 +9,12 @@ from typing import Any
 
 import redis
 
+from fastlock._background import spawn, spawn_or_run
 from fastlock._core import EventKind, Session, monotonic_ns
 from fastlock._log import log
-from fastlock._metrics.files import claim_blocks
-from fastlock._service.callbacks import tell
+from fastlock._metrics.files import claim_files
+from fastlock._service.callbacks import dispatch_on_lost
 from fastlock._service.runtimes import refuse_unsupported_runtime
-from fastlock._threads import spawn, spawn_or_run
 from fastlock._topology.connector import Connector
 from fastlock._topology.settings import Settings
 from fastlock._types import MS
@@ -32,9 +32,10 @@ class Supervisor:
 
     def __init__(self, settings: Settings) -> None:
         refuse_unsupported_runtime()
-        # Whoever pops this ends the session. Ctrl-C can fail a start whose thread already runs.
+        # Ctrl-C can interrupt this constructor after the thread has started. Whichever of the two
+        # pops this entry is the one that must finish the session.
         self._unclaimed = {"session": True}
-        self._pooled = claim_blocks(settings.metric_groups)
+        self._pooled = claim_files(settings.metric_groups)
         try:
             self._start(settings)
         except BaseException:
@@ -56,12 +57,12 @@ class Supervisor:
             follows_replicas=settings.replicas is None,
             broadcasts=settings.broadcast,
             group_count=1 + len(settings.metric_groups),
-            pooled_buffers=[block.memory for block in self._pooled],
-            tell=tell,
+            pooled_buffers=[file.memory for file in self._pooled],
+            tell=dispatch_on_lost,
         )
         self._encrypted = settings.address.seeds[0].encrypted
         self._connector = Connector(self.session, settings, client_id)
-        # Twice per renewal, so that an owner that has ended gets one more renewal at most.
+        # Ended owners are looked for twice per renewal, so each gets one more renewal at most.
         self._sweep_interval_ns = max(MIN_SWEEP_INTERVAL_NS, settings.watchdog_lease_ms * MS // 6)
         self._sweep_ns = 0
         _running.add(self.session)
@@ -99,13 +100,13 @@ class Supervisor:
             case EventKind.HOLD_OVERDUE:
                 log.warning("lock %r has reached max_hold, so it is left to expire", details[0])
             case EventKind.CONNECT if self._encrypted and _exiting:
-                pass  # Exit is waiting for the threads that are inside OpenSSL.
+                pass  # The process is exiting, so no new thread may enter OpenSSL.
             case EventKind.CONNECT:
                 spawn_or_run(connector.connect, *details[:3])
             case EventKind.REFRESH_ROUTES:
                 spawn_or_run(connector.routes_wanted)
             case EventKind.REPLICATION_INFO_READ:
-                connector.replicas_surveyed(details[0], details[3])
+                connector.replication_info_read(details[0], details[3])
             case EventKind.REPLICAS_FELL_SHORT:
                 connector.replicas_fell_short(details[0], details[2])
             case EventKind.TLS_DROPPED:
@@ -121,8 +122,8 @@ class Supervisor:
                 self._finish()
 
     def _finish(self) -> None:
-        for block in self._pooled:
-            block.give_up()
+        for file in self._pooled:
+            file.give_up()
         if hasattr(self, "_connector"):
             self._connector.close()
         if hasattr(self, "session"):

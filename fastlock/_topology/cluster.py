@@ -7,9 +7,10 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from fastlock._core import monotonic_ns
 from fastlock._topology.address import Address, Endpoint
-from fastlock._topology.dial import Dialled, Refused, Unreachable, as_text
+from fastlock._topology.dial import DirectConnection, as_text
+from fastlock._topology.errors import CommandDenied, ServerError
+from fastlock._topology.fan_out import ask_all
 from fastlock._topology.replicas import MIN_DETECTION_NS, Place, Poll, Vote, slow_failover_advice
-from fastlock._topology.single_flight import canvass
 from fastlock._types import MS, SECOND, TRUSTED_NS_PER_MS
 
 Route: TypeAlias = tuple[int, int, str]  # First slot, last slot, "host:port".
@@ -39,7 +40,7 @@ class ClusterMap:
             place = self._address.remap(place)
         return self._address.seeds[0].at(*place)
 
-    def routes_from(self, connection: Dialled) -> list[Route]:
+    def routes_from(self, connection: DirectConnection) -> list[Route]:
         routes: list[Route] = []
         nodes = list(self._address.seeds)
         for first, last, *servers in as_text(connection.ask("CLUSTER", "SLOTS")):
@@ -50,11 +51,11 @@ class ClusterMap:
             self._nodes = list(dict.fromkeys([*filter(nodes.__contains__, self._nodes), *nodes]))
         return routes
 
-    def routes_at_seed(self, connection: Dialled) -> list[Route]:
+    def routes_at_seed(self, connection: DirectConnection) -> list[Route]:
         """A server that is in no Cluster has every slot."""
         try:
             return self.routes_from(connection)
-        except Refused as error:
+        except CommandDenied as error:
             if "disabled" not in str(error):
                 raise
         self._nodes = list(self._address.seeds)
@@ -64,7 +65,7 @@ class ClusterMap:
         """From the next node that answers, so that one with a stale view is not asked for ever."""
         for node in sorted(self._nodes, key=lambda node: node == suspect):
             self._nodes = [*(other for other in self._nodes if other != node), node]
-            with suppress(Unreachable), Dialled(node, self._timeout_s) as connection:
+            with suppress(ServerError), DirectConnection(node, self._timeout_s) as connection:
                 if routes := self.routes_from(connection):
                     return routes
         return []
@@ -72,16 +73,16 @@ class ClusterMap:
     def poll(self, master: Endpoint, present: int, node_timeout_ms: int | None) -> Poll:
         """The other masters are asked only if it knows more replicas than are `present`.
 
-        Raises Refused if the user may not ask.
+        Raises CommandDenied if the user may not ask.
         """
-        with Dialled(master, self._timeout_s) as connection:
+        with DirectConnection(master, self._timeout_s) as connection:
             own_view = _view_of(connection)
             master_id = next(one.id for one in own_view.members if one.is_myself)
             views, voter_count = [own_view], 1
             if len(_vote(own_view, master_id, 0).known) > present:
-                # Only the routes have the addresses that are meant for clients.
+                # CLUSTER SLOTS gives the addresses meant for clients; CLUSTER NODES may not.
                 voters = {self.endpoint(address) for *_, address in self.routes_from(connection)}
-                views, voter_count = canvass(voters, _view_of, self._timeout_s), len(voters)
+                views, voter_count = ask_all(voters, _view_of, self._timeout_s), len(voters)
         majority = voter_count // 2 + 1
         return Poll(
             votes=[_vote(view, master_id, node_timeout_ms or 0) for view in views],
@@ -95,12 +96,14 @@ class ClusterMap:
         )
 
 
-def failover_advice(connection: Dialled, stated_ms: int | None, lease_ms: int) -> str | None:
+def failover_advice(
+    connection: DirectConnection, stated_ms: int | None, lease_ms: int
+) -> str | None:
     setting, timeout_ms = "cluster-node-timeout", stated_ms
     if timeout_ms is None:
         try:
             timeout_ms = int(connection.ask("CONFIG", "GET", setting)[1])
-        except (Refused, IndexError):
+        except (CommandDenied, IndexError):
             setting += " (which is hidden; state it with cluster_node_timeout=)"
             timeout_ms = DEFAULT_NODE_TIMEOUT_MS
     # A node is pinged once in half the timeout, and only then does the timeout begin.
@@ -123,7 +126,7 @@ class _View(NamedTuple):
     members: list[_Member]
 
 
-def _view_of(connection: Dialled) -> _View:
+def _view_of(connection: DirectConnection) -> _View:
     sent_ns, members = monotonic_ns(), []
     for line in as_text(connection.ask("CLUSTER", "NODES")).splitlines():
         node_id, address, flag_list, master_id, ping_sent_ms, _, _, _, *slots = line.split()

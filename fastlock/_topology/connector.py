@@ -1,4 +1,4 @@
-"""Finds, vets and connects the servers that the engine asks for.
+"""Finds and connects the servers that the engine asks for.
 
 Every attempt has a thread of its own, so that a dead node delays no other.
 """
@@ -10,25 +10,28 @@ from collections.abc import Generator
 from contextlib import closing, suppress
 from functools import partial
 
-from fastlock._core import ConnectionRole, Outcome, Session, monotonic_ns
+from fastlock._background import spawn
+from fastlock._core import ConnectionRole, Outcome, Session
 from fastlock._errors import UnsafeServer
 from fastlock._log import log
-from fastlock._threads import spawn
 from fastlock._topology import cluster, sentinel
 from fastlock._topology.address import Endpoint
 from fastlock._topology.cluster import ClusterMap, Route
-from fastlock._topology.dial import Dialled, Refused, Rejected, Unreachable
+from fastlock._topology.errors import CommandDenied, PermanentError, ServerError, TransientError
 from fastlock._topology.handshake import Handshake, shake_hands
-from fastlock._topology.host_names import has_host_name, resolve
-from fastlock._topology.monitor import Monitor, Periodic, Server
+from fastlock._topology.host_names import has_host_name
+from fastlock._topology.monitor import Monitor, ServerIdentity
+from fastlock._topology.periodic import Periodic
 from fastlock._topology.replicas import Place, Poll
+from fastlock._topology.seed_names import SeedNames
 from fastlock._topology.sentinel import Sentinels
 from fastlock._topology.server_info import ServerInfo
 from fastlock._topology.settings import Settings
-from fastlock._topology.single_flight import Errands
+from fastlock._topology.single_flight import SingleFlight
+from fastlock._topology.vetting import INFO_REFUSED, vet
 from fastlock._types import MS
 
-CANVASS_INTERVAL_NS = 1000 * MS
+SENTINEL_RETRY_INTERVAL_NS = 1000 * MS
 
 
 def connection_name(client_id: str) -> str:
@@ -47,13 +50,13 @@ class Connector:
         self._sentinels = Sentinels(address, timeout_s) if address.sentinels else None
         self._cluster = ClusterMap(address, timeout_s)
         self._seeds = list(address.seeds)
-        self._monitors: dict[int, Monitor] = {}  # Of the server that each node's links lead to.
-        self._seed_checks = Periodic(session, self._check_seed_names)
-        self._seed_answers: dict[Endpoint, set[str]] = {}
+        self._monitors: dict[int, Monitor] = {}  # By node.
+        self._seed_names = SeedNames(settings, self._cluster, timeout_s)
+        self._seed_checks = Periodic(session, partial(self._seed_names.check, self._set_routes))
         self._live_replicas: frozenset[Place] | None = None  # As a sentinel last listed them.
         self._has_read_node_timeout = False
-        self._errands = Errands(settings.retry_interval_ns)
-        self._slow_errands = Errands(CANVASS_INTERVAL_NS)
+        self._flights = SingleFlight(settings.retry_interval_ns)
+        self._sentinel_flights = SingleFlight(SENTINEL_RETRY_INTERVAL_NS)
         self._tried: set[tuple[int, ConnectionRole]] = set()
         self._warned: set[str] = set()
         if self._sentinels:
@@ -73,7 +76,7 @@ class Connector:
             log.warning("%s: %s", self._settings.address, message)
 
     def info_refused(self) -> None:
-        self.warn_once("INFO is refused, so replicas and the eviction policy cannot be checked")
+        self.warn_once(INFO_REFUSED)
 
     def tick(self, now_ns: int) -> int:
         """Start the checks that are due, and return when to be called again."""
@@ -85,16 +88,16 @@ class Connector:
         problem, rejection = "", Outcome.PENDING
         try:
             for role in ConnectionRole:
-                if roles >> role & 1 and not self._connect_link(node, node_address, role):
+                if roles >> role & 1 and not self._connect_role(node, node_address, role):
                     break
         except UnsafeServer as error:
             problem, rejection = str(error), Outcome.UNSAFE
-        except Rejected as error:
+        except PermanentError as error:
             problem, rejection = str(error), Outcome.UNAVAILABLE
-        except Unreachable as error:
+        except ServerError as error:
             problem = str(error)
             if self._sentinels:
-                self._slow_errands.start(node, self._sentinels.opinions)
+                self._sentinel_flights.start(node, self._sentinels.opinions)
             elif node == 0:
                 self._seeds.append(self._seeds.pop(0))
         except Exception as error:  # A credential provider's, whose text could hold a secret.
@@ -102,28 +105,28 @@ class Connector:
         finally:
             self._session.end_connecting(node, problem.encode(errors="replace"), rejection)
 
-    def _connect_link(self, node: int, node_address: str, role: ConnectionRole) -> bool:
+    def _connect_role(self, node: int, node_address: str, role: ConnectionRole) -> bool:
         """False if the node turned out to be only a way into a Cluster."""
-        self._errands.pace((node, role))
+        self._flights.pace((node, role))
         if node_address and (node, role) in self._tried:  # It may have been failed over.
             suspect = self._cluster.endpoint(node_address)
-            self._errands.start("routes", lambda: self._set_routes(self._cluster.routes(suspect)))
+            self._flights.start("routes", lambda: self._set_routes(self._cluster.routes(suspect)))
         self._tried.add((node, role))
         endpoint = self._locate(node_address)
         handshake = shake_hands(endpoint, self._session.silence_s(role))
         with handshake.connection as connection:
             if node == 0 and self._enter_cluster(handshake):
                 return False
-            self._vet(handshake, role)
+            self.warn_once(vet(handshake, role, self._settings))
             # Sentinel and a Cluster name real servers, but any other address may be a proxy's.
             server_id, has_one_server = handshake.info.get("run_id"), True
             if self._is_lone(node, handshake):
                 prove = role is not ConnectionRole.LISTENING
                 server_id, has_one_server = handshake.identify(self._settings.prefix, prove=prove)
-            monitor = self._monitor_for(node, Server(endpoint, server_id), handshake)
-            monitor.note_link(role, connection.peer)
+            monitor = self._monitor_for(node, ServerIdentity(endpoint, server_id), handshake)
+            monitor.note_connection(role, connection.peer)
             if not handshake.hangs_up:
-                with suppress(Refused):
+                with suppress(CommandDenied):
                     connection.ask("CLIENT", "SETNAME", self._name)
             self._session.attach(
                 node,
@@ -134,7 +137,8 @@ class Connector:
                 answers_info=bool(handshake.info),
                 has_channels=not handshake.hangs_up,
             )
-        if monitor.is_retired:  # Meanwhile. No link may be left without a monitor.
+        # If the monitor was retired while this connection was being made, nothing watches it.
+        if monitor.is_retired:
             self._session.reconnect(node)
         if self.is_closed:
             self.close()
@@ -151,37 +155,16 @@ class Connector:
 
     def _enter_cluster(self, handshake: Handshake) -> bool:
         if handshake.info.is_cluster_node:
-            with suppress(Refused):  # Then the engine learns the layout from redirections.
+            with suppress(CommandDenied):  # Then the engine learns the layout from redirections.
                 if routes := self._cluster.routes_from(handshake.connection):
                     self._set_routes(routes)
                     if any(map(has_host_name, self._seeds)):
-                        self._seed_answers[handshake.connection.endpoint] = {
-                            handshake.connection.peer
-                        }
-                        self._seed_checks.schedule(self._next_name_check_ns())
+                        self._seed_names.note_connection(handshake.connection)
+                        self._seed_checks.schedule(self._seed_names.next_check_ns())
                     return True
         return False
 
-    def _vet(self, handshake: Handshake, role: ConnectionRole) -> None:
-        info, endpoint = handshake.info, handshake.connection.endpoint
-        info.require_master(endpoint)
-        info.require_supported(endpoint)
-        if handshake.hangs_up and self._settings.replicas:
-            raise Rejected(f'{endpoint} is a proxy that has no WAIT: pass replicas="auto"')
-        if not info:
-            self.info_refused()
-        elif self._settings.allow_eviction:
-            pass
-        elif info.eviction == "unknown":
-            self.warn_once("the eviction policy is hidden: see for yourself that it is noeviction")
-        elif info.eviction == "possible" and role is ConnectionRole.COMMANDING:
-            raise UnsafeServer(
-                f"{endpoint} may evict held locks (maxmemory-policy {info['maxmemory_policy']}): "
-                "set its maxmemory-policy to noeviction, or accept the risk with "
-                "allow_eviction=True"
-            )
-
-    def _monitor_for(self, node: int, server: Server, handshake: Handshake) -> Monitor:
+    def _monitor_for(self, node: int, server: ServerIdentity, handshake: Handshake) -> Monitor:
         """Only one thread at a time connects a node."""
         monitor = self._monitors.get(node)
         if monitor is not None and monitor.server == server and not monitor.is_retired:
@@ -206,35 +189,35 @@ class Connector:
     def _poll(self, master: Endpoint, present: int) -> Poll:
         try:
             poll = self._ask_voters(master, present)
-        except Refused as error:
+        except CommandDenied as error:
             problem = f"{error}, so a missing replica stops locking: allow that command"
             self.warn_once(problem, subject="refused poll")
             return Poll((), 1, 1, 1, 0, problem, problem)
         if not poll.votes:
-            raise Unreachable(f"none of those who pick the master answers for {master}")
+            raise TransientError(f"none of those who pick the master answers for {master}")
         return poll
 
     def _ask_voters(self, master: Endpoint, present: int) -> Poll:
-        """If they have picked another master, the node's links go there."""
+        """If the voters have picked another master, the node is also pointed at that one."""
         if self._sentinels is None:
             poll = self._cluster.poll(master, present, self._settings.cluster_node_timeout_ms)
             if not all(vote.hears_master for vote in poll.votes):
-                self._errands.start(
+                self._flights.start(
                     "routes", lambda: self._set_routes(self._cluster.routes(master))
                 )
             return poll
         poll = self._sentinels.poll(master)
         if poll.vetoed and (named := self._sentinels.master()) != master:
             self.master_named(named, frozenset())
-            raise Unreachable(f"{master} is no longer the master")
+            raise TransientError(f"{master} is no longer the master")
         if any(vote.known for vote in poll.votes):
             lease_ms = self._settings.watchdog_lease_ms
             self.warn_once(sentinel.failover_advice(poll.detection_ns // MS, lease_ms))
         return poll
 
-    def replicas_surveyed(self, node: int, reply: bytes) -> None:
+    def replication_info_read(self, node: int, reply: bytes) -> None:
         if monitor := self._monitors.get(node):
-            monitor.note_survey(ServerInfo(reply))
+            monitor.note_replication_info(ServerInfo(reply))
 
     def replicas_fell_short(self, node: int, acknowledgements: int) -> None:
         if monitor := self._monitors.get(node):
@@ -249,27 +232,11 @@ class Connector:
                 self._live_replicas = live_replicas
                 monitor.review_now()
 
-    def _next_name_check_ns(self) -> int:
-        return monotonic_ns() + self._settings.watchdog_lease_ms * MS // 6
-
-    def _check_seed_names(self) -> int:
-        """A seed's name may have moved to another deployment."""
-        due_ns = self._next_name_check_ns()
-        for seed in self._settings.address.seeds:
-            answers = resolve(seed)
-            if answers and answers.isdisjoint(self._seed_answers.get(seed, answers)):
-                with suppress(Unreachable), Dialled(seed, self._timeout_s) as connection:
-                    self._set_routes(self._cluster.routes_at_seed(connection))
-                    self._seed_answers[seed] = answers
-            elif answers:
-                self._seed_answers[seed] = answers
-        return due_ns
-
     def routes_wanted(self) -> None:
-        """The engine asks no more until it is answered, so this one is never skipped."""
+        """Always answers the engine, which does not ask for routes again until then."""
         routes = []
         try:
-            self._errands.pace("routes")
+            self._flights.pace("routes")
             routes = self._cluster.routes()
         finally:
             self._set_routes(routes)

@@ -13,10 +13,17 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from fastlock._topology.address import Endpoint
+from fastlock._topology.errors import (
+    CommandDenied,
+    HungUp,
+    PermanentError,
+    ServerError,
+    TransientError,
+)
 
 Command: TypeAlias = Sequence[str | bytes | int]
 
-PASSING_ERRORS = ("BUSY", "MASTERDOWN", "CLUSTERDOWN", "MISCONF")
+TRANSIENT_REPLIES = ("BUSY", "MASTERDOWN", "CLUSTERDOWN", "MISCONF")
 NAME_MISMATCHES = (62, 64)  # OpenSSL's codes, for a host name and for an IP address.
 # These turn off CLIENT SETINFO, at which some proxies hang up. redis-py 7 renamed them.
 NO_GREETING = (
@@ -27,23 +34,7 @@ NO_GREETING = (
 TLS_FILE_SETTINGS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
-class Unreachable(Exception):
-    """Trying again may help. The text never has a password in it."""
-
-
-class Rejected(Unreachable):
-    """Trying again will not help."""
-
-
-class Refused(Unreachable):
-    """The server does not have this command, or does not let this user run it."""
-
-
-class HungUp(Unreachable):
-    """The other end closed the connection."""
-
-
-class _WrongName(Rejected):
+class _WrongName(PermanentError):
     """The certificate is good, but for another name."""
 
 
@@ -81,14 +72,14 @@ class TlsSocket:
         self._socket.close()
 
 
-class Dialled:
+class DirectConnection:
     """A connection that has logged in."""
 
     def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
         self.endpoint = endpoint
         for setting in TLS_FILE_SETTINGS:  # The ssl module's own error does not say which.
             if (path := endpoint.settings.get(setting)) and not os.access(path, os.R_OK):
-                raise Rejected(f"cannot read the file of {setting}, {path}")
+                raise PermanentError(f"cannot read the file of {setting}, {path}")
         # A node that was announced by its address may have a certificate for the seed's name only.
         *names, last = dict.fromkeys([endpoint.host, *endpoint.seed_names])
         for name in names:
@@ -117,23 +108,23 @@ class Dialled:
             self._connection.connect()
             self.peer: str = "" if endpoint.path else self._connection._sock.getpeername()[0]
         except (redis.RedisError, OSError, TypeError) as error:
-            raise self._explain(error, Rejected) from None
+            raise self._explain(error, PermanentError) from None
 
     def ask(self, *command: str | bytes | int) -> Any:
         """The raw reply."""
-        (reply,) = self.ask_all([command])
+        (reply,) = self.pipeline([command])
         if isinstance(reply, redis.ResponseError):
-            raise self._explain(reply, Refused)
+            raise self._explain(reply, CommandDenied)
         return reply
 
-    def ask_all(self, commands: Sequence[Command]) -> list[Any]:
+    def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         """The replies, in one round trip. An error reply is returned as a ResponseError."""
         try:
             if commands:
                 self._connection.send_packed_command(self._connection.pack_commands(commands))
             return [self._read_reply() for _ in commands]
         except (redis.RedisError, OSError) as error:
-            raise self._explain(error, Refused) from None
+            raise self._explain(error, CommandDenied) from None
 
     def _read_reply(self) -> Any:
         try:
@@ -156,18 +147,22 @@ class Dialled:
     def __exit__(self, *_: object) -> None:
         self._connection.disconnect()
 
-    def _explain(self, error: Exception, for_error_reply: type[Unreachable]) -> Unreachable:
+    def _explain(self, error: Exception, for_error_reply: type[ServerError]) -> ServerError:
         text = str(error).partition(", with args")[0]  # A server can echo what AUTH was given.
         cause = error.__context__
         if isinstance(error, redis.AuthenticationError):
-            return Rejected(f"{self.endpoint} refused the user name or password: {text}")
-        if isinstance(error, redis.ResponseError) and not text.startswith(PASSING_ERRORS):
+            return PermanentError(f"{self.endpoint} refused the user name or password: {text}")
+        if isinstance(error, redis.ResponseError) and not text.startswith(TRANSIENT_REPLIES):
             return for_error_reply(f"{self.endpoint} said: {text}")
         if isinstance(error, TypeError) or isinstance(cause, ssl.SSLCertVerificationError):
-            kind = _WrongName if getattr(cause, "verify_code", 0) in NAME_MISMATCHES else Rejected
+            kind = (
+                _WrongName
+                if getattr(cause, "verify_code", 0) in NAME_MISMATCHES
+                else PermanentError
+            )
             return kind(f"cannot connect to {self.endpoint}: {text}")
         hung_up = type(error) is redis.ConnectionError
-        return (HungUp if hung_up else Unreachable)(f"cannot reach {self.endpoint}: {text}")
+        return (HungUp if hung_up else TransientError)(f"cannot reach {self.endpoint}: {text}")
 
 
 def as_text(reply: Any) -> Any:

@@ -5,7 +5,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 from fastlock._topology.address import Endpoint
-from fastlock._topology.dial import Command, Dialled, HungUp, Refused
+from fastlock._topology.dial import Command, DirectConnection
+from fastlock._topology.errors import CommandDenied, HungUp
 from fastlock._topology.server_info import ServerInfo
 
 # A proxy sends each probe to the shard of its key. With two equal shards, all of them reach the
@@ -17,14 +18,14 @@ PROBE_STEM = b"fastlock-probe"
 
 @dataclass(frozen=True)
 class Handshake:
-    connection: Dialled
+    connection: DirectConnection
     info: ServerInfo  # Empty if the server does not give it.
-    hangs_up: bool = False  # It is a proxy that does so on any command that has no key.
+    hangs_up: bool = False  # A proxy that closes the connection on any command with no key.
 
     def probe(self, prefix: bytes, count: int) -> list[str | None]:
         """The run id of the server that gets each of `count` keys. Only the first key is fixed."""
         suffixes = [b"", *(b":" + os.urandom(8).hex().encode() for _ in range(count - 1))]
-        replies = self.connection.ask_all([_probe(prefix, suffix) for suffix in suffixes])
+        replies = self.connection.pipeline([_probe(prefix, suffix) for suffix in suffixes])
         return [one.decode(errors="replace") if isinstance(one, bytes) else None for one in replies]
 
     def identify(self, prefix: bytes, *, prove: bool) -> tuple[str | None, bool]:
@@ -46,21 +47,21 @@ def shake_hands(endpoint: Endpoint, timeout_s: float) -> Handshake:
     with suppress(HungUp):
         return _ask_info(endpoint, timeout_s)
     # A server that is restarting hangs up too, but not right after it has answered a script.
-    with Dialled(endpoint, timeout_s) as connection:
-        connection.ask_all([_probe(b"", b"")])
+    with DirectConnection(endpoint, timeout_s) as connection:
+        connection.pipeline([_probe(b"", b"")])
         try:
-            connection.ask_all([("INFO",)])
+            connection.pipeline([("INFO",)])
         except HungUp:
-            return Handshake(Dialled(endpoint, timeout_s), ServerInfo(), hangs_up=True)
+            return Handshake(DirectConnection(endpoint, timeout_s), ServerInfo(), hangs_up=True)
     return _ask_info(endpoint, timeout_s)
 
 
 def _ask_info(endpoint: Endpoint, timeout_s: float) -> Handshake:
     with ExitStack() as on_failure:
-        connection = on_failure.enter_context(Dialled(endpoint, timeout_s))
+        connection = on_failure.enter_context(DirectConnection(endpoint, timeout_s))
         try:
             reply = connection.ask("INFO")
-        except Refused:
+        except CommandDenied:
             reply = b""
         on_failure.pop_all()
     return Handshake(connection, ServerInfo(reply if isinstance(reply, bytes) else b""))

@@ -1,4 +1,4 @@
-"""Keeps checking that the server which a node's links lead to is still the one to lock on."""
+"""Keeps checking that the server which a node's connections lead to is still the one to lock on."""
 
 import time
 from collections.abc import Callable
@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from fastlock._core import ConnectionRole, Session, monotonic_ns
-from fastlock._threads import new_mutex, spawn_or_run
+from fastlock._threads import new_mutex
 from fastlock._topology.address import Endpoint
-from fastlock._topology.dial import Unreachable
+from fastlock._topology.errors import ServerError
 from fastlock._topology.handshake import shake_hands
 from fastlock._topology.host_names import has_host_name, resolve
+from fastlock._topology.periodic import Periodic
 from fastlock._topology.replicas import Policy, Poll, Replicas
 from fastlock._topology.server_info import ServerInfo
 from fastlock._topology.settings import Settings
@@ -22,60 +23,20 @@ ADDRESS_WATCH_LEASES = 4  # For so long after a replica has gone, the address is
 
 
 @dataclass(frozen=True)
-class Server:
+class ServerIdentity:
     endpoint: Endpoint
     id: str | None  # None if it does not say.
 
 
-class Periodic:
-    """Runs `work` in a thread whenever it is due, one run at a time.
-
-    `work` returns when it is next due. Only the supervisor calls `start_if_due`.
-    """
-
-    def __init__(self, session: Session, work: Callable[[], int], due_ns: int = NEVER_NS) -> None:
-        self._session = session
-        self._work: Callable[[], int] | None = work
-        self._mutex = new_mutex()  # Guards the next two.
-        self._due_ns = due_ns
-        self._is_running = False
-
-    def schedule(self, due_ns: int) -> None:
-        with self._mutex:
-            self._due_ns = min(self._due_ns, due_ns)
-        self._session.reschedule()
-
-    def retire(self) -> None:
-        self._work = None
-
-    def start_if_due(self, now_ns: int) -> int:
-        """Returns when to call it again."""
-        with self._mutex:
-            if self._is_running or now_ns < self._due_ns:
-                return NEVER_NS if self._is_running else self._due_ns
-            self._is_running, self._due_ns = True, NEVER_NS
-        spawn_or_run(self._run)
-        return NEVER_NS
-
-    def _run(self) -> None:
-        due_ns = monotonic_ns() + MAX_REVIEW_INTERVAL_NS
-        try:
-            with suppress(Unreachable):
-                due_ns = work() if (work := self._work) else NEVER_NS
-        finally:
-            self._is_running = False
-            self.schedule(due_ns)
-
-
 class Monitor:
-    """One server's, for as long as a node leads to it. A lone address has no `poll`."""
+    """Watches one server for as long as a node leads to it. A lone address has no `poll`."""
 
     def __init__(
         self,
         session: Session,
         settings: Settings,
         node: int,
-        server: Server,
+        server: ServerIdentity,
         poll: Callable[[int], Poll] | None,  # Given how many replicas are present.
     ) -> None:
         self.server = server
@@ -86,14 +47,14 @@ class Monitor:
         self._sixth_of_lease_ns = settings.watchdog_lease_ms * MS // 6
         self._reviews = Periodic(session, self._review)
         self._name_checks = Periodic(session, self._check_name)
-        self._survey_due_ns = 0  # Owned by the supervisor.
+        self._info_due_ns = 0  # Owned by the supervisor.
         self._mutex = new_mutex()  # Guards the rest. Nobody does I/O while holding it.
         self._replicas = Replicas()
         self._info = ServerInfo()
         self._shortfall: int | None = None
         self._address_watch_end_ns = 0
-        self._peers: dict[ConnectionRole, str] = {}  # The IP address of each link.
-        self._aliases: set[str] = set()  # Others that were found to lead to the same server.
+        self._peers: dict[ConnectionRole, str] = {}  # The IP address of each connection.
+        self._aliases: set[str] = set()  # Other IP addresses of the same server.
         self.is_retired = False
 
     def start(self, info: ServerInfo) -> None:
@@ -115,15 +76,15 @@ class Monitor:
         self._reviews.retire()
         self._name_checks.retire()
 
-    def note_link(self, role: ConnectionRole, peer: str) -> None:
+    def note_connection(self, role: ConnectionRole, peer: str) -> None:
         with self._mutex:
             self._peers[role] = peer
 
-    def note_survey(self, info: ServerInfo) -> None:
+    def note_replication_info(self, info: ServerInfo) -> None:
         with self._mutex:
             self._info = info
             changed = self._replicas.observe(info, monotonic_ns())
-        self._survey_due_ns = monotonic_ns() + self._sixth_of_lease_ns
+        self._info_due_ns = monotonic_ns() + self._sixth_of_lease_ns
         if changed:
             self.review_now()
 
@@ -143,11 +104,12 @@ class Monitor:
         due_ns = min(self._reviews.start_if_due(now_ns), self._name_checks.start_if_due(now_ns))
         if self.is_retired or not self._replicas.listed:
             return due_ns
-        # An idle client looks too, so that a pause is over by the time that it wants a lock.
-        if now_ns >= self._survey_due_ns:
-            self._survey_due_ns = now_ns + self._sixth_of_lease_ns
+        # An idle client reads the replication info too. It then sees a lost replica early, and
+        # the pause in new grants is over before it wants a lock.
+        if now_ns >= self._info_due_ns:
+            self._info_due_ns = now_ns + self._sixth_of_lease_ns
             self._session.ask_replication_info(self._node)
-        return min(due_ns, self._survey_due_ns)
+        return min(due_ns, self._info_due_ns)
 
     def _dial_afresh(self) -> tuple[ServerInfo, str] | None:
         """The server's INFO and IP address, or None if its address has come to lead elsewhere."""
@@ -157,7 +119,7 @@ class Monitor:
             server_id = handshake.info.get("run_id")
             if self._poll is None:
                 server_id, _ = handshake.identify(self._settings.prefix, prove=False)
-            if server_id != self.server.id or handshake.info.get("role") == "slave":
+            if server_id != self.server.id or handshake.info.is_replica:
                 self.retire()
                 return None
             return handshake.info, connection.peer
@@ -169,7 +131,7 @@ class Monitor:
         try:
             info = self._latest_info()
             due_ns = NEVER_NS if info is None else self._decide(info, started_ns, shortfall)
-        except Unreachable as error:
+        except ServerError as error:
             problem = f"a replica did not acknowledge, and the master cannot be confirmed: {error}"
             self._session.explain_shortfall(self._node, problem.encode(errors="replace"))
             raise
@@ -179,10 +141,11 @@ class Monitor:
     def _latest_info(self) -> ServerInfo | None:
         try:
             found = self._dial_afresh()
-        except Unreachable:
+        except ServerError:
             if self._poll is None:
                 raise
-            return self._info  # It may take no new connection. The voters can still confirm it.
+            # A master that accepts no new connection can still be confirmed by the voters.
+            return self._info
         return found[0] if found else None
 
     def _decide(self, info: ServerInfo, started_ns: int, shortfall: int | None) -> int:
@@ -198,7 +161,8 @@ class Monitor:
             self._enforce(policy)
         if policy.required == policy.present:
             return NEVER_NS
-        # Several confirmations come within each one, and an outage is ended soon after its cause.
+        # Poll again after a quarter of the confirmation, so that one failed poll does not let it
+        # lapse, and at least once a second, so that locking resumes soon after an outage.
         left_ns = policy.confirmed_until_ns - started_ns if policy.confirmed_until_ns else SECOND
         return started_ns + min(left_ns // 4, MAX_REVIEW_INTERVAL_NS)
 
@@ -238,7 +202,8 @@ class Monitor:
         ):
             return due_ns
         found = None
-        with suppress(Unreachable):  # Others may be able to reach it, so we cannot stay.
+        # Leave even if the new address does not answer, since other clients may be locking there.
+        with suppress(ServerError):
             found = self.server.id and self._dial_afresh()
         if found:
             self._aliases.add(found[1])

@@ -80,7 +80,7 @@ class Replicas:
     def __init__(self) -> None:
         self.listed = 0  # As the engine counts them: whatever is online.
         self.present: set[Place] = set()  # Those that acknowledge.
-        self.missing_since_ns: dict[Place, int] = {}  # Those that did, and are not yet excused.
+        self.missing_since_ns: dict[Place, int] = {}  # Were present, and are still required.
         self._is_observed = False
         self._syncing: set[Place] = set()
         self._has_synced: set[Place] = set()
@@ -99,7 +99,8 @@ class Replicas:
         online = {place: one for place, one in attached.items() if one.online}
         self._find_lagging(online, info.offset, now_ns, acknowledgements)
 
-        # One that is still loading has no lock yet. One that has gone may have had any.
+        # A replica that is still loading its first copy has no lock, so it is not missed if it
+        # goes. One that had the data may have been promoted, so it is.
         synced = {place for place, one in online.items() if one.offset or not info.offset}
         loading = online.keys() - synced - self._has_synced
         had_data = (self.present - loading) | (synced - self._has_synced)
@@ -135,7 +136,7 @@ class Replicas:
         self._lagging = lagging
 
     def _lagging_since(self, place: Place, replica: Replica, now_ns: int) -> int:
-        """One that is always a little too slow must not start the pause again and again."""
+        """When it fell behind. Lapses close together count as one, so that grants pause once."""
         since_ns = now_ns - max(0, replica.silent_s - 1) * SECOND
         if (lapse := self._lapses.get(place)) and now_ns - lapse.latest_ns < RELAPSE_NS:
             since_ns = lapse.first_ns
@@ -172,7 +173,7 @@ class Replicas:
                 if sum(place not in vote.alive for vote in poll.votes) >= poll.votes_to_declare
             }
             self.missing_since_ns.clear()
-        else:  # This is all that the minority side of a partition sees, so it excuses nothing.
+        else:  # These votes may be from a partition's minority, so they declare no replica down.
             self._declared.difference_update(*(vote.alive for vote in poll.votes))
         self._candidates = candidates = known - self._declared
         if not self._is_observed:  # Without INFO, only WAIT can tell who is there.
@@ -180,7 +181,7 @@ class Replicas:
 
         can_confirm = poll.detection_ns >= MIN_DETECTION_NS
         accounted_for = self.present
-        if upheld and not can_confirm:  # Or every new replica would stop locking while it syncs.
+        if upheld and not can_confirm:  # Otherwise locking would stop while a new replica syncs.
             accounted_for = accounted_for | self._syncing | poll.deposed
         missing = _count_absent(candidates, accounted_for, known, poll.shares_addresses)
         present = len(self.present)

@@ -8,10 +8,12 @@ from typing import Any
 
 from fastlock._core import monotonic_ns
 from fastlock._topology.address import Address, Endpoint
-from fastlock._topology.dial import Dialled, Refused, Rejected, Unreachable, as_record, as_text
+from fastlock._topology.dial import DirectConnection, as_record, as_text
+from fastlock._topology.errors import CommandDenied, PermanentError, ServerError, TransientError
+from fastlock._topology.fan_out import ask_all
 from fastlock._topology.host_names import has_left
 from fastlock._topology.replicas import MIN_DETECTION_NS, Place, Poll, Vote, slow_failover_advice
-from fastlock._topology.single_flight import Rest, canvass
+from fastlock._topology.sleeper import ExitSafeSleeper
 from fastlock._types import MS, TRUSTED_NS_PER_MS
 
 WATCH_INTERVAL_S = 1
@@ -55,10 +57,13 @@ def _alive(replicas: list[dict[str, Any]]) -> frozenset[Place]:
     return frozenset(_place(one) for one in replicas if not _has_flag(one, "s_down"))
 
 
-def _are_most(opinions: list[Opinion]) -> bool:
+def _count_known(opinions: list[Opinion]) -> int:
     """By id, since one sentinel may be asked under two addresses."""
-    answered = {one.sentinel_id for one in opinions}
-    return len(answered) > len(answered.union(*(one.peers for one in opinions))) // 2
+    return len({one.sentinel_id for one in opinions}.union(*(one.peers for one in opinions)))
+
+
+def _are_most(opinions: list[Opinion]) -> bool:
+    return len({one.sentinel_id for one in opinions}) > _count_known(opinions) // 2
 
 
 def failover_advice(down_after_ms: int, lease_ms: int) -> str | None:
@@ -79,38 +84,38 @@ class Sentinels:
         problems = []
         for sentinel in self._sentinels:
             try:
-                with Dialled(sentinel, self._timeout_s) as connection:
+                with DirectConnection(sentinel, self._timeout_s) as connection:
                     master = self._endpoint_at(self._master_according_to(connection))
-            except Unreachable as error:
-                problems.append((isinstance(error, Rejected), str(error)))
+            except ServerError as error:
+                problems.append((isinstance(error, PermanentError), str(error)))
             else:
                 self._sentinels = list(dict.fromkeys([sentinel, *self._sentinels]))
                 return master
-        kind = Rejected if all(for_good for for_good, _ in problems) else Unreachable
+        kind = PermanentError if all(for_good for for_good, _ in problems) else TransientError
         raise kind(max(problems, default=(True, "no sentinel was given"))[1])
 
     def watch(self) -> Generator[tuple[Endpoint, frozenset[Place]] | None, None, None]:
         """The master and its live replicas, or None if nobody says, once a second."""
-        with Rest() as rest:
+        with ExitSafeSleeper() as sleeper:
             while True:
-                rest.take(WATCH_INTERVAL_S)
+                sleeper.sleep(WATCH_INTERVAL_S)
                 try:
-                    with Dialled(self._sentinels[0], self._timeout_s) as connection:
-                        yield from self._watch_through(connection, rest)
-                except Exception:  # A credential provider's too. Connecting tells callers of it.
+                    with DirectConnection(self._sentinels[0], self._timeout_s) as connection:
+                        yield from self._watch_through(connection, sleeper)
+                except Exception:  # Even a credential provider's. The connector reports those.
                     with suppress(Exception):
                         self.master()  # Finds one that answers.
                 yield None
 
     def _watch_through(
-        self, connection: Dialled, rest: Rest
+        self, connection: DirectConnection, sleeper: ExitSafeSleeper
     ) -> Generator[tuple[Endpoint, frozenset[Place]], None, None]:
         for second in count(1):
             master, replicas = self._master_according_to(connection), []
-            with suppress(Refused):
+            with suppress(CommandDenied):
                 replicas = self._records(connection, "REPLICAS")
             yield self._endpoint_at(master), _alive(replicas)
-            rest.take(WATCH_INTERVAL_S)
+            sleeper.sleep(WATCH_INTERVAL_S)
             if connection.endpoint != self._sentinels[0] or (
                 second % NAME_CHECK_INTERVAL_S == 0
                 and has_left(connection.endpoint, [connection.peer])
@@ -118,11 +123,11 @@ class Sentinels:
                 return
 
     def poll(self, master: Endpoint) -> Poll:
-        """Raises Refused if the user may not ask."""
+        """Raises CommandDenied if the user may not ask."""
         opinions = self.opinions()
         ours = [one for one in opinions if one.master == master]
         answered = {one.sentinel_id for one in opinions}
-        total = len(answered.union(*(one.peers for one in opinions)))
+        total = _count_known(opinions)
         majority = total // 2 + 1
         # Any `quorum` of them can start a failover, but not those that the others cannot reach.
         to_confirm = max(majority, total - min((one.quorum for one in ours), default=total) + 1)
@@ -146,7 +151,7 @@ class Sentinels:
         One that is cut off from the others names the old master for ever.
         """
         given, asked = self._address.sentinels, self._sentinels
-        answers = canvass(asked, self._opinion_of, self._timeout_s, _are_most)
+        answers = ask_all(asked, self._opinion_of, self._timeout_s, _are_most)
         # If the given addresses now lead to other sentinels, the peers of the old ones are dropped.
         roots = [one for one in answers if one.sentinel in given]
         self._given_ids.update(one.sentinel_id for one in roots)
@@ -156,8 +161,8 @@ class Sentinels:
         by_id |= {one.sentinel_id: one for one in roots or answers}
         others = {id_: at for id_, at in peers.items() if id_ not in self._given_ids}
         unasked = [at for id_, at in others.items() if id_ not in by_id and at not in asked]
-        with suppress(Refused):
-            late = canvass(unasked, self._opinion_of, self._timeout_s)
+        with suppress(CommandDenied):
+            late = ask_all(unasked, self._opinion_of, self._timeout_s)
             by_id = {one.sentinel_id: one for one in late} | by_id
         ranked = sorted(by_id.values(), key=lambda one: (-one.epoch, one.sentinel != asked[0]))
         if ranked:
@@ -167,22 +172,24 @@ class Sentinels:
     def _endpoint_at(self, place: Place) -> Endpoint:
         return self._address.seeds[0].at(self._address.forced_master_host or place[0], place[1])
 
-    def _master_according_to(self, connection: Dialled) -> Place:
+    def _master_according_to(self, connection: DirectConnection) -> Place:
         place = as_text(connection.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service))
         if not place:
-            raise Rejected(f"sentinel {connection.endpoint} knows no service {self._service!r}")
+            raise PermanentError(
+                f"sentinel {connection.endpoint} knows no service {self._service!r}"
+            )
         if (least := self._address.min_other_sentinels) and least > len(
             self._records(connection, "SENTINELS")
         ):
-            raise Unreachable(
+            raise TransientError(
                 f"sentinel {connection.endpoint} knows fewer than min_other_sentinels={least}"
             )
         return place[0], int(place[1])
 
-    def _records(self, connection: Dialled, subject: str) -> list[dict[str, Any]]:
+    def _records(self, connection: DirectConnection, subject: str) -> list[dict[str, Any]]:
         return [*map(as_record, connection.ask("SENTINEL", subject, self._service))]
 
-    def _opinion_of(self, connection: Dialled) -> Opinion:
+    def _opinion_of(self, connection: DirectConnection) -> Opinion:
         sent_ns = monotonic_ns()
         state = as_record(connection.ask("SENTINEL", "MASTER", self._service))
         servers = [state, *self._records(connection, "REPLICAS")]

@@ -5,7 +5,7 @@ from typing import Literal
 
 from fastlock._errors import UnsafeServer
 from fastlock._topology.address import Endpoint
-from fastlock._topology.dial import Rejected, Unreachable
+from fastlock._topology.errors import PermanentError, TransientError
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ class ServerInfo(dict[str, str]):
     @property
     def is_cluster_node(self) -> bool:
         return self.get("cluster_enabled") == "1"
+
+    @property
+    def is_replica(self) -> bool:
+        return self.get("role") == "slave"
 
     @property
     def offset(self) -> int:
@@ -62,9 +66,11 @@ class ServerInfo(dict[str, str]):
 
     def require_master(self, endpoint: Endpoint) -> None:
         if "sentinel" in (self.get("redis_mode"), self.get("server_mode")):
-            raise Rejected(f"{endpoint} is a sentinel: write redis+sentinel://{endpoint}/SERVICE")
-        if self.get("role") == "slave":
-            raise Unreachable(f"{endpoint} is a replica, and locks live on the master")
+            raise PermanentError(
+                f"{endpoint} is a sentinel: write redis+sentinel://{endpoint}/SERVICE"
+            )
+        if self.is_replica:
+            raise TransientError(f"{endpoint} is a replica, and locks live on the master")
 
     def require_supported(self, endpoint: Endpoint) -> None:
         if "kvrocks_version" in self:

@@ -74,7 +74,7 @@ def test_answers_in_turn_or_none_cause_no_churn(resolver, connect):
                 resolver.wait_for_lookups(4)
         assert figure(client, "reconnections") == 0
         connections = ask(server, "INFO", "stats").partition("total_connections_received:")[2]
-        assert int(connections.split()[0]) == 4  # Two links, one look at the other address, ours.
+        assert int(connections.split()[0]) == 4  # The engine's two, an address check, and ours.
 
 
 def test_a_seed_name_that_moves_to_a_lone_server_is_followed(resolver, connect):

@@ -1,0 +1,187 @@
+"""Reads an address from a URL or a redis-py client. No I/O."""
+
+import inspect
+import os
+import ssl
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import redis
+import redis.asyncio
+from redis.connection import parse_url
+
+from fastlock._topology.address import Address, Endpoint
+from fastlock._types import Server
+
+DEFAULT_URL = "redis://localhost:6379/0"
+SENTINEL_PORT = 26379
+URL_FORMS = (
+    "redis://[[user]:password@]host[:port][/db], rediss://... for TLS, unix:///path or "
+    "redis+sentinel://host:port,host:port/service"
+)
+
+# What is taken from a user's settings, besides ssl_*. Timeouts, retries and protocol are ours.
+COPIED_SETTINGS = {"db", "username", "password", "credential_provider"}
+TCP_SETTINGS = {"socket_keepalive", "socket_keepalive_options", "socket_type"}
+TLS_SETTINGS = inspect.signature(redis.SSLConnection).parameters.keys()
+
+
+def address_of(server: Server | None) -> Address:
+    address = _read(server)
+    given = (*address.sentinels, *address.seeds[: 0 if address.sentinels else None])
+    names = tuple(dict.fromkeys(endpoint.host for endpoint in given))
+
+    def named(endpoints: tuple[Endpoint, ...]) -> tuple[Endpoint, ...]:
+        return tuple(replace(one, seed_names=names) if one.encrypted else one for one in endpoints)
+
+    return replace(address, seeds=named(address.seeds), sentinels=named(address.sentinels))
+
+
+def _read(server: Server | None) -> Address:
+    if server is None:
+        server = os.environ.get("FASTLOCK_URL", DEFAULT_URL)
+        if not server.strip():
+            raise ValueError(f"FASTLOCK_URL is empty: give it a URL, such as {DEFAULT_URL}")
+    if isinstance(server, str):
+        return _from_url(server.strip())
+    if isinstance(server, redis.RedisCluster | redis.asyncio.RedisCluster):
+        manager: Any = server.nodes_manager
+        _refuse_custom_pool(getattr(manager, "connection_pool_class", redis.ConnectionPool))
+        # The cluster client's own connect function only calls the user's, and picks replicas.
+        connect = getattr(server, "user_on_connect_func", None)
+        login = _endpoint({**manager.connection_kwargs, "redis_connect_func": connect})
+        seeds = tuple(login.at(node.host, node.port) for node in manager.startup_nodes.values())
+        return Address(seeds, remap=manager.address_remap)
+    if not isinstance(server, redis.Redis | redis.asyncio.Redis):
+        raise TypeError(
+            f"server must be a URL or a redis-py client, not {type(server).__name__}; "
+            "from a Sentinel, pass master_for(service)"
+        )
+    pool: Any = server.connection_pool
+    if not hasattr(pool, "sentinel_manager"):
+        return Address((_endpoint_of_pool(pool),))
+    if not pool.is_master:
+        raise ValueError("locks live on the master: pass master_for(service), not slave_for")
+    manager = pool.sentinel_manager
+    return Address(
+        seeds=(_endpoint_of_pool(pool),),
+        sentinels=tuple(_endpoint_of_pool(one.connection_pool) for one in manager.sentinels),
+        service=pool.service_name,
+        forced_master_host=getattr(manager, "_force_master_ip", None),
+        min_other_sentinels=manager.min_other_sentinels,
+    )
+
+
+def _endpoint_of_pool(pool: Any) -> Endpoint:
+    endpoint = _endpoint({**pool.connection_kwargs, "connection_class": pool.connection_class})
+    _refuse_custom_pool(type(pool))
+    return endpoint
+
+
+def _is_from_redis_py(code: Any) -> bool:
+    return str(getattr(code, "__module__", "")).partition(".")[0] == "redis"
+
+
+class _CannotHonour(ValueError):
+    def __init__(self, setting: str) -> None:
+        super().__init__(
+            f"fastlock makes its own connections to a real server, so it cannot honour {setting}: "
+            "pass a URL or a client without it"
+        )
+
+
+def _refuse_custom_pool(pool_class: Any) -> None:
+    if not _is_from_redis_py(pool_class.make_connection):
+        raise _CannotHonour(f"the make_connection of {pool_class.__name__}")
+
+
+def _refuse_what_cannot_be_honoured(given: Mapping[str, Any]) -> None:
+    connection_class = given.get("connection_class", redis.Connection)
+    if not _is_from_redis_py(connection_class):
+        name = getattr(connection_class, "__name__", type(connection_class).__name__)
+        raise _CannotHonour(f"connection_class={name}")
+    if given.get("redis_connect_func") is not None:
+        raise _CannotHonour("redis_connect_func")
+    if (provider := given.get("credential_provider")) is not None:
+        ask = getattr(type(provider), "get_credentials", None)
+        if ask in (None, redis.CredentialProvider.get_credentials) or (
+            inspect.iscoroutinefunction(ask)
+        ):
+            raise _CannotHonour("a credential_provider with no blocking get_credentials()")
+    for name, value in given.items():
+        if name.startswith("ssl_") and name not in TLS_SETTINGS and value is not None:
+            raise _CannotHonour(name)
+
+
+def _endpoint(given: Mapping[str, Any]) -> Endpoint:
+    _refuse_what_cannot_be_honoured(given)
+    encrypted = bool(given.get("ssl")) or issubclass(
+        given.get("connection_class", object), redis.SSLConnection | redis.asyncio.SSLConnection
+    )
+    copied = COPIED_SETTINGS | (set() if given.get("path") else TCP_SETTINGS)
+    settings = {
+        name: value
+        for name, value in given.items()
+        if value is not None and (name in copied or (encrypted and name.startswith("ssl_")))
+    }
+    if encrypted:
+        verifies = given.get("ssl_cert_reqs", "required") not in (None, "none", ssl.CERT_NONE)
+        settings["ssl_check_hostname"] = verifies and settings.get("ssl_check_hostname", True)
+        if not verifies:
+            settings["ssl_cert_reqs"] = "none"
+    # An asyncio client's marker for "the default options" would not be known to a blocking one.
+    if not isinstance(settings.get("socket_keepalive_options"), Mapping):
+        settings.pop("socket_keepalive_options", None)
+    host, port = given.get("host", "localhost"), int(given.get("port", 6379))
+    return Endpoint(host, port, given.get("path"), encrypted, settings)
+
+
+def _from_url(url: str) -> Address:
+    try:
+        if urlsplit(url).scheme in ("redis+sentinel", "rediss+sentinel"):
+            return _from_sentinel_url(url)
+        return Address((_endpoint(_parse(url)),))
+    except _CannotHonour:
+        raise
+    except ValueError:
+        pass  # Its text, and so a traceback that chained it, could quote the password.
+    raise ValueError(
+        f"the Redis URL is not valid: write {URL_FORMS}, with any / ? # @ in a password "
+        "percent-encoded"
+    )
+
+
+def _parse(url: str) -> dict[str, Any]:
+    given: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
+    parts = urlsplit(url)
+    # redis-py passes over both of these, and would lock on another server or database.
+    if parts.scheme != "unix" and (
+        "@" in parts.path + parts.fragment + parts.query.partition("=")[0]
+        or (parts.path.strip("/") and "db" not in given)
+    ):
+        raise ValueError
+    return given
+
+
+def _from_sentinel_url(url: str) -> Address:
+    parts = urlsplit(url)
+    scheme = parts.scheme.removesuffix("+sentinel")
+    login, _, hosts = parts.netloc.rpartition("@")
+    service, _, database = parts.path.strip("/").partition("/")
+    if not service or "@" in parts.path:
+        raise ValueError
+    given = _parse(f"{scheme}://{login}@master/{database}?{parts.query}")
+    sentinel_login = {
+        **given,
+        "db": 0,
+        "username": given.get("sentinel_username"),
+        "password": given.get("sentinel_password"),
+    }
+    places = [urlsplit(f"//{host}") for host in hosts.split(",")]
+    sentinels = tuple(
+        _endpoint(sentinel_login).at(place.hostname or "", place.port or SENTINEL_PORT)
+        for place in places
+    )
+    return Address((_endpoint(given),), sentinels, unquote(service))
