@@ -1,12 +1,11 @@
 """Direct connections to the masters behind an address, for what is not locking."""
 
-from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
-
 from fastlock._topology.address import Address, Endpoint
-from fastlock._topology.cluster import ClusterMap
+from fastlock._topology.cluster import SLOT_COUNT, ClusterMap
 from fastlock._topology.dial import DirectConnection
 from fastlock._topology.errors import CommandDenied, PermanentError
 from fastlock._topology.handshake import shake_hands
+from fastlock._topology.private_api import key_slot
 from fastlock._topology.sentinel import Sentinels
 
 TIMEOUT_S = 5
@@ -22,7 +21,7 @@ class Masters:
 
     def __init__(self, address: Address) -> None:
         first = Sentinels(address, TIMEOUT_S).master() if address.sentinels else address.seeds[0]
-        self._spans = [(range(REDIS_CLUSTER_HASH_SLOTS), first)]
+        self._spans = [(range(SLOT_COUNT), first)]
         cluster = ClusterMap(address, TIMEOUT_S)
         handshake = shake_hands(first, TIMEOUT_S)
         with handshake.connection as connection:

@@ -10,9 +10,16 @@ from urllib.parse import unquote, urlsplit
 
 import redis
 import redis.asyncio
-from redis.connection import parse_url
 
 from fastlock._topology.address import Address, Endpoint
+from fastlock._topology.private_api import (
+    PoolSetup,
+    cluster_setup,
+    connection_maker,
+    parse_url,
+    pool_setup,
+    sentinel_setup,
+)
 from fastlock._types import Server
 
 DEFAULT_URL = "redis://localhost:6379/0"
@@ -47,36 +54,32 @@ def _read(server: Server | None) -> Address:
     if isinstance(server, str):
         return _from_url(server.strip())
     if isinstance(server, redis.RedisCluster | redis.asyncio.RedisCluster):
-        manager: Any = server.nodes_manager
-        _refuse_custom_pool(getattr(manager, "connection_pool_class", redis.ConnectionPool))
-        # The cluster client's own connect function only calls the user's, and picks replicas.
-        connect = getattr(server, "user_on_connect_func", None)
-        login = _endpoint({**manager.connection_kwargs, "redis_connect_func": connect})
-        seeds = tuple(login.at(node.host, node.port) for node in manager.startup_nodes.values())
-        return Address(seeds, remap=manager.address_remap)
+        cluster = cluster_setup(server)
+        login = _endpoint_of_pool(cluster.pool)
+        return Address(tuple(login.at(*seed) for seed in cluster.seeds), remap=cluster.remap)
     if not isinstance(server, redis.Redis | redis.asyncio.Redis):
         raise TypeError(
             f"server must be a URL or a redis-py client, not {type(server).__name__}; "
             "from a Sentinel, pass master_for(service)"
         )
-    pool: Any = server.connection_pool
-    if not hasattr(pool, "sentinel_manager"):
-        return Address((_endpoint_of_pool(pool),))
-    if not pool.is_master:
+    sentinel = sentinel_setup(server)
+    if sentinel is None:
+        return Address((_endpoint_of_pool(pool_setup(server)),))
+    if not sentinel.is_master:
         raise ValueError("locks live on the master: pass master_for(service), not slave_for")
-    manager = pool.sentinel_manager
     return Address(
-        seeds=(_endpoint_of_pool(pool),),
-        sentinels=tuple(_endpoint_of_pool(one.connection_pool) for one in manager.sentinels),
-        service=pool.service_name,
-        forced_master_host=getattr(manager, "_force_master_ip", None),
-        min_other_sentinels=manager.min_other_sentinels,
+        seeds=(_endpoint_of_pool(pool_setup(server)),),
+        sentinels=tuple(map(_endpoint_of_pool, sentinel.sentinels)),
+        service=sentinel.service,
+        forced_master_host=sentinel.forced_master_host,
+        min_other_sentinels=sentinel.min_other_sentinels,
     )
 
 
-def _endpoint_of_pool(pool: Any) -> Endpoint:
-    endpoint = _endpoint({**pool.connection_kwargs, "connection_class": pool.connection_class})
-    _refuse_custom_pool(type(pool))
+def _endpoint_of_pool(pool: PoolSetup) -> Endpoint:
+    endpoint = _endpoint(pool.settings)
+    if not _is_from_redis_py(connection_maker(pool.pool_class)):
+        raise _CannotHonour(f"the make_connection of {pool.pool_class.__name__}")
     return endpoint
 
 
@@ -90,11 +93,6 @@ class _CannotHonour(ValueError):
             f"fastlock makes its own connections to a real server, so it cannot honour {setting}: "
             "pass a URL or a client without it"
         )
-
-
-def _refuse_custom_pool(pool_class: Any) -> None:
-    if not _is_from_redis_py(pool_class.make_connection):
-        raise _CannotHonour(f"the make_connection of {pool_class.__name__}")
 
 
 def _refuse_what_cannot_be_honoured(given: Mapping[str, Any]) -> None:
@@ -154,9 +152,10 @@ def _from_url(url: str) -> Address:
 
 
 def _parse(url: str) -> dict[str, Any]:
-    given: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
+    given = parse_url(url)
     parts = urlsplit(url)
-    # redis-py passes over both of these, and would lock on another server or database.
+    # redis-py ignores an "@" after the host and a path that is not a number, so it would lock on
+    # another server or database.
     if parts.scheme != "unix" and (
         "@" in parts.path + parts.fragment + parts.query.partition("=")[0]
         or (parts.path.strip("/") and "db" not in given)

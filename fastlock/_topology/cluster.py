@@ -3,8 +3,6 @@
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
-from redis.crc import REDIS_CLUSTER_HASH_SLOTS
-
 from fastlock._core import monotonic_ns
 from fastlock._topology.address import Address, Endpoint
 from fastlock._topology.dial import DirectConnection, as_text
@@ -15,6 +13,7 @@ from fastlock._types import MS, SECOND, TRUSTED_NS_PER_MS
 
 Route: TypeAlias = tuple[int, int, str]  # First slot, last slot, "host:port".
 
+SLOT_COUNT = 16384
 DEFAULT_NODE_TIMEOUT_MS = 15_000
 DOUBT_PROBLEM = (
     "a replica is missing, and too few of the Cluster's masters confirm that this is still one of "
@@ -59,7 +58,7 @@ class ClusterMap:
             if "disabled" not in str(error):
                 raise
         self._nodes = list(self._address.seeds)
-        return [(0, REDIS_CLUSTER_HASH_SLOTS - 1, str(connection.endpoint))]
+        return [(0, SLOT_COUNT - 1, str(connection.endpoint))]
 
     def routes(self, suspect: Endpoint | None = None) -> list[Route]:
         """From the next node that answers, so that one with a stale view is not asked for ever."""

@@ -12,7 +12,7 @@ from functools import partial
 
 from fastlock._background import spawn
 from fastlock._core import ConnectionRole, Outcome, Session
-from fastlock._errors import UnsafeServer
+from fastlock._errors import IncompatibleLibrary, UnsafeServer
 from fastlock._log import log
 from fastlock._topology import cluster, sentinel
 from fastlock._topology.address import Endpoint
@@ -92,7 +92,7 @@ class Connector:
                     break
         except UnsafeServer as error:
             problem, rejection = str(error), Outcome.UNSAFE
-        except PermanentError as error:
+        except (PermanentError, IncompatibleLibrary) as error:
             problem, rejection = str(error), Outcome.UNAVAILABLE
         except ServerError as error:
             problem = str(error)

@@ -5,7 +5,6 @@ import socket
 import ssl
 from collections.abc import Sequence
 from contextlib import suppress
-from inspect import signature
 from typing import Any, Self, TypeAlias, cast
 
 import redis
@@ -20,17 +19,18 @@ from fastlock._topology.errors import (
     ServerError,
     TransientError,
 )
+from fastlock._topology.private_api import (
+    NO_GREETING,
+    TlsConnection,
+    TlsSocket,
+    forget_socket,
+    socket_of,
+)
 
 Command: TypeAlias = Sequence[str | bytes | int]
 
 TRANSIENT_REPLIES = ("BUSY", "MASTERDOWN", "CLUSTERDOWN", "MISCONF")
 NAME_MISMATCHES = (62, 64)  # OpenSSL's codes, for a host name and for an IP address.
-# These turn off CLIENT SETINFO, at which some proxies hang up. redis-py 7 renamed them.
-NO_GREETING = (
-    {"driver_info": None}
-    if "driver_info" in signature(redis.connection.AbstractConnection).parameters
-    else {"lib_name": None, "lib_version": None}
-)
 TLS_FILE_SETTINGS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
@@ -38,42 +38,8 @@ class _WrongName(PermanentError):
     """The certificate is good, but for another name."""
 
 
-class _ToAddress(redis.Connection):
-    """Connects to `address`, while `host` is the name that the certificate must have."""
-
-    address: str
-
-    def _connect(self) -> Any:
-        name, self.host = self.host, self.address
-        try:
-            return super()._connect()  # type: ignore[no-untyped-call]
-        finally:
-            self.host = name
-
-
-class _TlsConnection(redis.SSLConnection, _ToAddress):
-    pass
-
-
-class TlsSocket:
-    """What the engine needs of a TLS socket, usable from any thread.
-
-    gevent's wrapper is not: even closing it needs the hub of the thread that made it.
-    """
-
-    def __init__(self, connected: Any) -> None:
-        self._sslobj = connected._sslobj
-        self._socket = getattr(connected, "_sock", connected)
-
-    def fileno(self) -> int:
-        return int(self._socket.fileno())
-
-    def close(self) -> None:
-        self._socket.close()
-
-
 class DirectConnection:
-    """A connection that has logged in."""
+    """A connection that has logged in, on which Python asks the server directly."""
 
     def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
         self.endpoint = endpoint
@@ -84,16 +50,18 @@ class DirectConnection:
         *names, last = dict.fromkeys([endpoint.host, *endpoint.seed_names])
         for name in names:
             with suppress(_WrongName):
-                self._connect(name, timeout_s)
+                self._log_in(name, timeout_s)
                 return
-        self._connect(last, timeout_s)
+        self._log_in(last, timeout_s)
 
-    def _connect(self, tls_name: str, timeout_s: float) -> None:
+    def _log_in(self, tls_name: str, timeout_s: float) -> None:
         endpoint = self.endpoint
         place: dict[str, Any] = {"host": tls_name, "port": endpoint.port}
-        connection_class: Any = _TlsConnection if endpoint.encrypted else redis.Connection
+        connection_class: Any = redis.Connection
         if endpoint.path:
             place, connection_class = {"path": endpoint.path}, redis.UnixDomainSocketConnection
+        elif endpoint.encrypted:
+            place["address"], connection_class = endpoint.host, TlsConnection
         try:
             self._connection = connection_class(
                 **place,
@@ -104,9 +72,8 @@ class DirectConnection:
                 socket_connect_timeout=timeout_s,
                 retry=Retry(NoBackoff(), 0),
             )
-            self._connection.address = endpoint.host
             self._connection.connect()
-            self.peer: str = "" if endpoint.path else self._connection._sock.getpeername()[0]
+            self.peer: str = "" if endpoint.path else socket_of(self._connection).getpeername()[0]
         except (redis.RedisError, OSError, TypeError) as error:
             raise self._explain(error, PermanentError) from None
 
@@ -133,12 +100,12 @@ class DirectConnection:
             return error.with_traceback(None)
 
     def take_socket(self) -> socket.socket:
-        """The connected socket, which redis-py forgets. It has no public call for this."""
-        connected: socket.socket = self._connection._sock
-        self._connection._sock = None
+        """The connected socket, non-blocking, which the caller must close."""
+        connected = socket_of(self._connection)
         connected.setblocking(False)
         if self.endpoint.encrypted:
-            return cast(socket.socket, TlsSocket(connected))
+            connected = cast(socket.socket, TlsSocket(connected))
+        forget_socket(self._connection)
         return connected
 
     def __enter__(self) -> Self:

@@ -5,7 +5,8 @@ import socket
 import subprocess
 import zlib
 
-from fastlock._topology.dial import NO_GREETING
+import redis
+
 from fastlock.testing._server import HOST, RedisServer, claim_port
 from tests.support.relay import Link, Relay
 from tests.support.replication import Topology, ask
@@ -14,6 +15,7 @@ from tests.support.tools import require
 
 # Where the first key stands, in each command that has one.
 _KEY_POSITIONS = {b"EVAL": 3, b"EVALSHA": 3, b"GET": 1, b"SET": 1, b"DEL": 1, b"EXISTS": 1}
+_PORT_SCRIPT = b"return tonumber(redis.call('info', 'server'):match('tcp_port:(%d+)'))"
 
 
 class _Sharded(Topology):
@@ -24,9 +26,19 @@ class _Sharded(Topology):
 
     def shard_of(self, key):
         """Found by sending a script for that key through the proxy."""
-        with self.shards[0].redis(port=self.port, **NO_GREETING) as front:
-            info = front.eval("return redis.call('info', 'server')", 1, key)
-        return next(shard for shard in self.shards if b"tcp_port:%d\r" % shard.port in info)
+        # A bare socket, since a proxy may hang up on the greeting that redis-py sends.
+        words = [b"EVAL", _PORT_SCRIPT, b"1", key.encode() if isinstance(key, str) else key]
+        request = b"*4\r\n" + b"".join(b"$%d\r\n%s\r\n" % (len(word), word) for word in words)
+        try:
+            with socket.create_connection((HOST, self.port), timeout=30) as front:
+                front.sendall(request)
+                with front.makefile("rb") as replies:
+                    reply = replies.readline()
+        except OSError as error:
+            raise redis.ConnectionError(str(error)) from error
+        if not reply.startswith(b":"):
+            raise redis.ConnectionError(f"the proxy answered {reply!r}")
+        return next(shard for shard in self.shards if shard.port == int(reply[1:]))
 
     @property
     def url(self):
