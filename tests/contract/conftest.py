@@ -8,6 +8,7 @@ import pytest
 from fastlock.testing import RedisServer
 from tests.support.actors import TaskActor, ThreadActor
 from tests.support.cluster import Cluster
+from tests.support.kinds import kinds
 from tests.support.sentinel import SentinelSet
 
 DEPLOYMENTS = {
@@ -15,15 +16,7 @@ DEPLOYMENTS = {
     "sentinel": lambda: SentinelSet(down_after_ms=20_000),
     "cluster": lambda: Cluster(node_timeout_ms=20_000),
 }
-KINDS = {
-    "plain": lambda client, name, **options: client.get_lock(name, **options),
-    "fenced": lambda client, name, **options: client.get_lock(name, fenced=True, **options),
-    "fair": lambda client, name, **options: client.get_fair_lock(name, **options),
-    "read": lambda client, name, **options: client.get_read_write_lock(name, **options).read,
-    "write": lambda client, name, **options: client.get_read_write_lock(name, **options).write,
-    "multi": lambda client, name: client.get_multi_lock(name, f"{name}:other"),
-    "striped": lambda client, name: client.get_striped_lock(name, stripes=4).for_key("key"),
-}
+KINDS = kinds("plain", "fenced", "fair", "read", "write", "multi", "striped")
 
 
 @pytest.fixture(scope="package", params=DEPLOYMENTS)

@@ -203,7 +203,7 @@ def test_a_slot_migrates_under_load_of_every_kind(cluster, client, rival):
             turns[kind] = turns.get(kind, 0) + 1
             stop.wait(0.002)
 
-    kinds = [kind for kind in KINDS if kind != "stripe"]
+    kinds = [kind for kind in KINDS if kind != "striped"]
     plan = [(kind, owner) for kind in kinds for owner in (client, client, client, rival)]
     workers = [in_thread(lambda n=n, job=job: work(*job, n)) for n, job in enumerate(plan)]
     try:

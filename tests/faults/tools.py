@@ -7,6 +7,7 @@ import signal
 
 import fastlock
 import fastlock.asyncio
+from tests.support.kinds import kinds
 from tests.support.observing import figure
 from tests.support.programs import in_thread
 from tests.support.replication import ask
@@ -14,15 +15,12 @@ from tests.support.waiting import wait_until
 
 PATIENCE_S = 30
 
-KINDS = {
-    "plain": lambda client, name: client.get_lock(name),
-    "fenced": lambda client, name: client.get_lock(name, fenced=True, token_ttl=600),
-    "fair": lambda client, name: client.get_fair_lock(name, fenced=True),
-    "write": lambda client, name: client.get_read_write_lock(name, fenced=True).write,
-    "read": lambda client, name: client.get_read_write_lock(name).read,
-    "multi": lambda client, name: client.get_multi_lock(name, f"{name}:other"),
-    "stripe": lambda client, name: client.get_striped_lock(name, 4).for_key("key"),
-}
+KINDS = kinds(
+    *("plain", "fenced", "fair", "write", "read", "multi", "striped"),
+    fenced={"token_ttl": 600},
+    fair={"fenced": True},
+    write={"fenced": True},
+)
 
 
 def start_waiter(client, lock):

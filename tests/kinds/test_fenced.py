@@ -4,21 +4,18 @@ import pytest
 
 import fastlock
 from tests.kinds.tools import PATIENCE_S, fill, take_and_release
+from tests.support.kinds import kinds
 from tests.support.programs import in_thread
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
 COUNTER = "redisson_lock_token:{job}"
-KINDS = {
-    "plain": lambda client, **options: client.get_lock("job", **options),
-    "fair": lambda client, **options: client.get_fair_lock("job", **options),
-    "write": lambda client, **options: client.get_read_write_lock("job", **options).write,
-}
+KINDS = kinds("plain", "fair", "write")
 
 
 @pytest.fixture(params=KINDS)
 def fenced(request):
-    return lambda client, **options: KINDS[request.param](client, fenced=True, **options)
+    return lambda client, **options: KINDS[request.param](client, "job", fenced=True, **options)
 
 
 def next_token(lock):

@@ -3,18 +3,13 @@ import pytest
 from tests.kinds.test_multi import check_random_transfers
 from tests.kinds.tools import PATIENCE_S, is_free, take_and_release
 from tests.support.cluster import Cluster
+from tests.support.kinds import kinds
 from tests.support.programs import in_thread
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.xdist_group("kinds-cluster")
 
-KINDS = {
-    "fenced": lambda client, name: client.get_lock(name, fenced=True),
-    "fair": lambda client, name: client.get_fair_lock(name),
-    "fenced fair": lambda client, name: client.get_fair_lock(name, fenced=True),
-    "read": lambda client, name: client.get_read_write_lock(name).read,
-    "write": lambda client, name: client.get_read_write_lock(name).write,
-}
+KINDS = kinds("fenced", "fair", "fenced fair", "read", "write")
 
 
 @pytest.fixture(scope="module")

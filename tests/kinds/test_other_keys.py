@@ -3,13 +3,9 @@
 import pytest
 
 import fastlock
+from tests.support.kinds import kinds
 
-KINDS = {
-    "fenced": lambda client: client.get_lock("data", fenced=True),
-    "fair": lambda client: client.get_fair_lock("data"),
-    "read": lambda client: client.get_read_write_lock("data").read,
-    "write": lambda client: client.get_read_write_lock("data").write,
-}
+KINDS = kinds("fenced", "fair", "read", "write")
 VALUES = [
     ("SET", "data", "text"),
     ("RPUSH", "data", "item"),
@@ -22,7 +18,7 @@ VALUES = [
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_other_data_is_busy_with_an_expiry_and_an_error_without(kind, client, admin):
-    lock = KINDS[kind](client)
+    lock = KINDS[kind](client, "data")
     for command in VALUES:
         admin.delete("data")
         admin.execute_command(*command)
@@ -42,7 +38,7 @@ def test_other_data_is_busy_with_an_expiry_and_an_error_without(kind, client, ad
 def test_a_lost_hold_leaves_what_took_its_place(kind, client, admin):
     for command in VALUES:
         admin.delete("data")
-        hold = KINDS[kind](client).lock()
+        hold = KINDS[kind](client, "data").lock()
         admin.delete("data")
         admin.execute_command(*command)
         before = admin.dump("data")
@@ -53,7 +49,7 @@ def test_a_lost_hold_leaves_what_took_its_place(kind, client, admin):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_plain_lock_and_any_other_kind_exclude_each_other(kind, client, rival):
-    plain, other = client.get_lock("data"), KINDS[kind](rival)
+    plain, other = client.get_lock("data"), KINDS[kind](rival, "data")
     for held, refused in [(plain, other), (other, plain)]:
         with held:
             assert refused.try_lock() is None

@@ -11,17 +11,11 @@ import pytest
 import fastlock
 from fastlock import FastlockError, NotOwner
 from fastlock.testing import RedisServer
+from tests.support.kinds import kinds
 from tests.support.programs import in_thread
 from tests.support.waiting import wait_until
 
-KINDS = {
-    "plain": lambda client: client.get_lock("name"),
-    "fenced": lambda client: client.get_lock("name", fenced=True),
-    "fair": lambda client: client.get_fair_lock("name"),
-    "write": lambda client: client.get_read_write_lock("name").write,
-    "multi": lambda client: client.get_multi_lock("name", "other"),
-    "striped": lambda client: client.get_striped_lock("name", 4).for_key("key"),
-}
+KINDS = kinds("plain", "fenced", "fair", "write", "multi", "striped")
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +36,7 @@ def new_lock(request, interface, server):
     with ExitStack() as stack:
         client = interface.Client(server.url)
         if request.param in KINDS:
-            yield lambda: KINDS[request.param](client)
+            yield lambda: KINDS[request.param](client, "name")
             return
         others = [interface.Client(stack.enter_context(RedisServer()).url) for _ in range(2)]
 

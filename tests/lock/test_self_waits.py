@@ -12,20 +12,14 @@ from fastapi import Depends, FastAPI
 import fastlock
 from fastlock import FastlockError, Interrupted
 from fastlock.testing import RedisServer
+from tests.support.kinds import kinds
 from tests.support.observing import figure, wait_for_renewals, wait_for_waiters
 from tests.support.programs import in_thread
 from tests.support.waiting import wait_until
 
 LEASE_S = 1.2
 LOGGED = "which this very process holds"
-KINDS = {
-    "plain": lambda client, **options: client.get_lock("name", **options),
-    "fair": lambda client, **options: client.get_fair_lock("name", **options),
-    "write": lambda client, **options: client.get_read_write_lock("name", **options).write,
-    "multi": lambda client, **options: client.get_multi_lock(
-        "other", client.get_lock("name", **options)
-    ),
-}
+KINDS = kinds("plain", "fair", "write", "multi", multi={"other": "other", "reentrant": True})
 
 
 def logged_waits(caplog):
@@ -44,7 +38,7 @@ def quick(server, connect):
 @pytest.fixture(params=[*KINDS, "redlock"])
 def any_lock(request, quick, connect):
     if request.param in KINDS:
-        yield KINDS[request.param](quick)
+        yield KINDS[request.param](quick, "name")
         return
     with RedisServer() as second, RedisServer() as third:
         others = [connect(one.url, watchdog_lease=LEASE_S) for one in (second, third)]
@@ -53,7 +47,7 @@ def any_lock(request, quick, connect):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_nested_block_on_a_non_reentrant_lock_raises_at_once(server, connect, admin, kind):
-    lock = KINDS[kind](connect(server.url, watchdog_lease=3600), reentrant=False)
+    lock = KINDS[kind](connect(server.url, watchdog_lease=3600), "name", reentrant=False)
     for block in (lambda: lock, lock.lock):
         with block() as hold:
             with hopeless(), lock:
@@ -67,7 +61,7 @@ def test_a_nested_block_on_a_non_reentrant_lock_raises_at_once(server, connect, 
 def test_so_does_a_nested_async_block(server, kind):
     async def main():
         async with fastlock.asyncio.Client(server.url, watchdog_lease=3600) as client:
-            lock = KINDS[kind](client, reentrant=False)
+            lock = KINDS[kind](client, "name", reentrant=False)
             async with lock:
                 with hopeless():
                     await lock.lock()
@@ -200,14 +194,14 @@ def test_through_to_thread(quick, caplog):
 @pytest.mark.parametrize("holder", ["middleware", "dependency"])
 def test_through_fastapi(server, quick, caplog, holder, kind):
     client, app = fastlock.asyncio.Client(server.url, watchdog_lease=LEASE_S), FastAPI()
-    lock = KINDS[kind](client)
+    lock = KINDS[kind](client, "name")
 
     async def middleware(request, call_next):
         async with lock:
             return await call_next(request)
 
     def dependency():
-        with KINDS[kind](quick):
+        with KINDS[kind](quick, "name"):
             yield
 
     if holder == "middleware":

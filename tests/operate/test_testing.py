@@ -10,16 +10,13 @@ import pytest
 import fastlock
 from fastlock.testing import lose
 from tests.operate.command import ROOT, environment
+from tests.support.kinds import kinds
 
-KINDS = {
-    "plain": lambda client: client.get_lock("job"),
-    "fenced": lambda client: client.get_lock("job", fenced=True, reentrant=False),
-    "fair": lambda client: client.get_fair_lock("job"),
-    "read": lambda client: client.get_read_write_lock("job").read,
-    "write": lambda client: client.get_read_write_lock("job").write,
-    "multi": lambda client: client.get_multi_lock("job", "other"),
-    "stripe": lambda client: client.get_striped_lock("job", 4).for_key(1),
-}
+KINDS = kinds(
+    *("plain", "fenced", "fair", "read", "write", "multi", "striped"),
+    fenced={"reentrant": False},
+    striped={"key": 1},
+)
 
 
 @pytest.mark.parametrize("given", ["hold", "lock"])
@@ -27,10 +24,10 @@ KINDS = {
 def test_a_hold_is_really_lost_and_at_once(server, connect, kind, given):
     client, rival = (connect(server.url, prefix="app:", watchdog_lease=600) for _ in range(2))
     told = threading.Event()
-    hold = KINDS[kind](client).lock(on_lost=lambda _: told.set())
+    hold = KINDS[kind](client, "job").lock(on_lost=lambda _: told.set())
     with ThreadPoolExecutor(1) as elsewhere:
-        elsewhere.submit(lose, hold if given == "hold" else KINDS[kind](client)).result()
-    assert not hold.held and not KINDS[kind](rival).is_locked()
+        elsewhere.submit(lose, hold if given == "hold" else KINDS[kind](client, "job")).result()
+    assert not hold.held and not KINDS[kind](rival, "job").is_locked()
     assert told.wait(10)
     with pytest.raises(fastlock.LockLost):
         hold.unlock()

@@ -9,6 +9,7 @@ import uvloop
 
 from fastlock import LockLost, LockTimeout, NotOwner, deadline
 from fastlock.asyncio import Client
+from tests.support.kinds import kinds
 from tests.support.observing import figure
 from tests.support.relay import Relay
 from tests.support.waiting import wait_until
@@ -52,21 +53,17 @@ async def by_calls(lock):
     await asyncio.wait_for(lock.unlock(), 100)
 
 
-LOCKS = {
-    "plain": lambda client: client.get_lock("name"),
-    "fair": lambda client: client.get_fair_lock("name"),
-    "multi": lambda client: client.get_multi_lock("name", "other"),
-}
+KINDS = kinds("plain", "fair", "multi")
 
 
-@pytest.mark.parametrize("kind", LOCKS)
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("contended", [False, True])
 @pytest.mark.parametrize("use", [with_block, with_timeout, by_calls])
 def test_cancelling_at_every_turn_leaves_nothing(run, server, admin, use, contended, kind):
     async def main():
         # With the default lease, a key that was left behind cannot expire within the test.
         async with Client(server.url) as client:
-            lock = LOCKS[kind](client)
+            lock = KINDS[kind](client, "name")
             await use(lock)
             for count in itertools.count():
                 ahead = asyncio.create_task(with_block(lock) if contended else asyncio.sleep(0))
@@ -171,11 +168,11 @@ def test_a_forgotten_await_raises_and_sends_nothing(client, admin):
     assert len(admin.client_list()) == 1
 
 
-@pytest.mark.parametrize("kind", LOCKS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_lost_lock_cancels_its_body(run, client, admin, kind):
     async def main():
         with pytest.raises(LockLost):
-            async with LOCKS[kind](client):
+            async with KINDS[kind](client, "name"):
                 admin.delete("name")
                 await asyncio.sleep(60)
         assert asyncio.current_task().cancelling() == 0
