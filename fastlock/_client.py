@@ -117,6 +117,7 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
             allow_eviction=allow_eviction,
             broadcast=broadcast,
             metric_groups=_checked_groups(metric_groups),
+            server_ids=set(),
         )
         address = settings.address
         place = f"{address}/{address.seeds[0].settings.get('db', 0)}"

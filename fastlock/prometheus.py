@@ -11,8 +11,13 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector as BaseCollector
 
 from fastlock._log import log
-from fastlock._metrics.directory import VARIABLE, set_default_directory, shared_directory
-from fastlock._metrics.files import has_unshared_clients, is_in_use, read_files
+from fastlock._metrics.directory import set_default_directory
+from fastlock._metrics.files import (
+    VARIABLE,
+    has_unshared_clients,
+    read_files,
+    shared_directory,
+)
 from fastlock._metrics.snapshot import DEFAULT_GROUP, OUTCOMES, Figures, Histogram, no_figures
 
 __all__ = ["Collector"]
@@ -59,7 +64,7 @@ class Collector(BaseCollector):
 
     def __init__(self) -> None:
         try:
-            self._directory = shared_directory() or set_default_directory(is_in_use)
+            self._directory = shared_directory() or set_default_directory()
         except OSError as error:
             raise OSError(f"set {VARIABLE} to a writable directory: {error}") from None
         if has_unshared_clients():

@@ -1,21 +1,18 @@
-"""Where the processes of one pool keep their metrics."""
+"""Makes a directory for a pool's metrics when the user has named none.
+
+Only `fastlock.prometheus` imports this, which keeps multiprocessing out of `import fastlock`.
+"""
 
 import multiprocessing
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
-VARIABLE = "FASTLOCK_METRICS_DIR"
-
-
-def shared_directory() -> Path | None:
-    path = os.environ.get(VARIABLE) or os.environ.get("PROMETHEUS_MULTIPROC_DIR")
-    return Path(path) if path else None
+from fastlock._metrics.files import VARIABLE, is_in_use
 
 
 def _pool_name() -> str:
@@ -35,7 +32,7 @@ def _has_ended(pool: Path) -> bool:
     return False
 
 
-def set_default_directory(in_use: Callable[[Path], bool]) -> Path:
+def set_default_directory() -> Path:
     """Make this pool's directory, for this process and its children, and remove ended pools'."""
     root = Path(tempfile.gettempdir(), f"fastlock-metrics-{os.geteuid()}")
     root.mkdir(mode=0o700, exist_ok=True)
@@ -45,7 +42,7 @@ def set_default_directory(in_use: Callable[[Path], bool]) -> Path:
     for pool in root.iterdir():
         with suppress(OSError, ValueError):
             # A pool in another container may share the directory, but not the process ids.
-            if _has_ended(pool) and not in_use(pool):
+            if _has_ended(pool) and not is_in_use(pool):
                 shutil.rmtree(pool)
     directory = root / _pool_name()
     directory.mkdir(exist_ok=True)

@@ -17,9 +17,9 @@ from weakref import WeakValueDictionary
 
 from fastlock._core import METRICS_BYTES, close_in_children, close_private
 from fastlock._log import log
-from fastlock._metrics.directory import shared_directory
 from fastlock._metrics.snapshot import DEFAULT_GROUP, GAUGES, Figures
 
+VARIABLE = "FASTLOCK_METRICS_DIR"
 GROUP_NAME_BYTES = 128
 FILE_BYTES = GROUP_NAME_BYTES + METRICS_BYTES
 FILE_STEM = f"fastlock-{METRICS_BYTES}"  # Another layout never shares a file with this one.
@@ -31,6 +31,11 @@ class _Unshared(list["MetricsFile"]):
 
 _unshared: WeakValueDictionary[int, _Unshared] = WeakValueDictionary()
 os.register_at_fork(after_in_child=_unshared.clear)
+
+
+def shared_directory() -> Path | None:
+    path = os.environ.get(VARIABLE) or os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+    return Path(path) if path else None
 
 
 def has_unshared_clients() -> bool:

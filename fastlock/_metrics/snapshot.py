@@ -1,11 +1,9 @@
 """Reads the buffers that the core records into. The layout is src/engine/metrics.pxi."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import reduce
+from functools import cache, reduce
 from itertools import accumulate
 from operator import add
 from typing import Any, Self
@@ -33,7 +31,7 @@ HISTOGRAMS = (
     "renewal_lag",
     "batch_size",
 )
-PERCENTILES = {"p50": Fraction("0.5"), "p99": Fraction("0.99"), "p999": Fraction("0.999")}
+PERCENTILES = {"p50": 500, "p99": 990, "p999": 999}  # In thousandths.
 
 
 def _bucket_middle(index: int) -> float:
@@ -42,7 +40,9 @@ def _bucket_middle(index: int) -> float:
     return lowest + ((1 << shift) - 1) / 2
 
 
-BUCKET_MIDDLES = [_bucket_middle(index) for index in range(METRICS_BUCKET_COUNT)]
+@cache
+def _bucket_middles() -> list[float]:
+    return [_bucket_middle(index) for index in range(METRICS_BUCKET_COUNT)]
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,15 @@ class Histogram:
 
     def counts_up_to(self, bounds: Iterable[float]) -> list[int]:
         running = [0, *accumulate(self.buckets)]
-        return [running[bisect_left(BUCKET_MIDDLES, bound / self.unit + 0.5)] for bound in bounds]
+        middles = _bucket_middles()
+        return [running[bisect_left(middles, bound / self.unit + 0.5)] for bound in bounds]
 
     def summary(self) -> dict[str, float]:
         running = list(accumulate(self.buckets))
         summary: dict[str, float] = {"count": running[-1]}
-        for label, share in PERCENTILES.items():
-            middle = BUCKET_MIDDLES[bisect_left(running, math.ceil(share * running[-1]))]
+        for label, thousandths in PERCENTILES.items():
+            rank = -(-thousandths * running[-1] // 1000)  # Rounded up.
+            middle = _bucket_middle(bisect_left(running, rank))
             summary[label] = min(middle, self.largest) * self.unit
         return {**summary, "max": self.largest * self.unit}
 

@@ -7,8 +7,6 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-import redis
-
 from fastlock._background import spawn, spawn_or_run
 from fastlock._core import EventKind, Session, monotonic_ns
 from fastlock._log import log
@@ -146,10 +144,5 @@ def _prepare_for_exit() -> None:
         session.prepare_for_exit()
     _exiting = True
 
-
-# Whatever a first connection imports is imported now. A child that was forked while a connecting
-# thread held a module's import lock could never connect.
-redis.Connection()  # type: ignore[no-untyped-call]
-"".encode("idna")
 
 os.register_at_fork(after_in_child=_running.clear)

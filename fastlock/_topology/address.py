@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,7 @@ class Endpoint:
         return self.path or f"{self.host}:{self.port}"
 
 
-@dataclass(frozen=True)
-class Address:
+class Address(NamedTuple):
     seeds: tuple[Endpoint, ...]  # With Sentinel, only the log-in of the first matters.
     sentinels: tuple[Endpoint, ...] = ()
     service: str = ""

@@ -43,7 +43,7 @@ def address_of(server: Server | None) -> Address:
     def named(endpoints: tuple[Endpoint, ...]) -> tuple[Endpoint, ...]:
         return tuple(replace(one, seed_names=names) if one.encrypted else one for one in endpoints)
 
-    return replace(address, seeds=named(address.seeds), sentinels=named(address.sentinels))
+    return address._replace(seeds=named(address.seeds), sentinels=named(address.sentinels))
 
 
 def _read(server: Server | None) -> Address:

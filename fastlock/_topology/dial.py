@@ -142,3 +142,10 @@ def as_text(reply: Any) -> Any:
 def as_record(reply: list[Any]) -> dict[str, Any]:
     """A raw reply of alternating names and values."""
     return dict(zip(as_text(reply[::2]), as_text(reply[1::2]), strict=True))
+
+
+# Whatever a first connection imports is imported now. A child that was forked while a connecting
+# thread held a module's import lock could never connect. With a greeting, redis-py would also read
+# its own package metadata, which is slow and which our connections never need.
+redis.Connection(**NO_GREETING, protocol=2)  # type: ignore[no-untyped-call]
+"".encode("idna")

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fastlock._topology.address import Endpoint
 from fastlock._topology.dial import Command, DirectConnection
@@ -16,8 +16,7 @@ PROBE_SCRIPT = "return redis.call('info', 'server'):match('run_id:(%x+)')"
 PROBE_STEM = b"fastlock-probe"
 
 
-@dataclass(frozen=True)
-class Handshake:
+class Handshake(NamedTuple):
     connection: DirectConnection
     info: ServerInfo  # Empty if the server does not give it.
     hangs_up: bool = False  # A proxy that closes the connection on any command with no key.

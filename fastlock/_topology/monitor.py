@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fastlock._core import ConnectionRole, Session, monotonic_ns
 from fastlock._threads import new_mutex
@@ -22,8 +22,7 @@ MAX_REVIEW_INTERVAL_NS = SECOND
 ADDRESS_WATCH_LEASES = 4  # For so long after a replica has gone, the address is dialled afresh.
 
 
-@dataclass(frozen=True)
-class ServerIdentity:
+class ServerIdentity(NamedTuple):
     endpoint: Endpoint
     id: str | None  # None if it does not say.
 

@@ -10,7 +10,6 @@ or, failing those, the address tell the two apart. Nothing here does I/O or read
 
 import ipaddress
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from fastlock._topology.server_info import Replica, ServerInfo
@@ -36,8 +35,7 @@ class Policy(NamedTuple):
     problem: str = SHORTFALL
 
 
-@dataclass(frozen=True)
-class Vote:
+class Vote(NamedTuple):
     """What one sentinel, or one master of a Cluster, thinks of a master and its replicas."""
 
     hears_master: bool  # It takes it for the master, and does not think it down.
@@ -46,8 +44,7 @@ class Vote:
     alive: frozenset[Place]
 
 
-@dataclass(frozen=True)
-class Poll:
+class Poll(NamedTuple):
     """The votes of those who pick the master, and what it takes for them to decide."""
 
     votes: Sequence[Vote]

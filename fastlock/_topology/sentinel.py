@@ -2,9 +2,8 @@
 
 from collections.abc import Generator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastlock._core import monotonic_ns
 from fastlock._topology.address import Address, Endpoint
@@ -28,8 +27,7 @@ WAITING_PROBLEM = (
 )
 
 
-@dataclass(frozen=True)
-class Opinion:
+class Opinion(NamedTuple):
     """What one sentinel thinks."""
 
     sentinel: Endpoint

@@ -1,15 +1,13 @@
 """What a server says of itself in INFO."""
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fastlock._errors import UnsafeServer
 from fastlock._topology.address import Endpoint
 from fastlock._topology.errors import PermanentError, TransientError
 
 
-@dataclass(frozen=True)
-class Replica:
+class Replica(NamedTuple):
     host: str
     port: int
     online: bool  # Otherwise it is still being sent the data.

@@ -1,12 +1,11 @@
 """A client's options, checked."""
 
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fastlock._topology.address import Address
 
 
-@dataclass
-class Settings:
+class Settings(NamedTuple):
     address: Address
     watchdog_lease_ms: int
     timeout_ns: int
@@ -18,4 +17,4 @@ class Settings:
     broadcast: bool
     metric_groups: tuple[str, ...]
     # Filled in as servers are met, so that a RedLock can tell two addresses of one server.
-    server_ids: set[str] = field(default_factory=set)
+    server_ids: set[str]

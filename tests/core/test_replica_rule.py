@@ -1,7 +1,5 @@
 """The rule of replicas="auto", given what masters and voters say."""
 
-from dataclasses import replace
-
 import pytest
 
 from fastlock._topology.replicas import Poll, Replicas, Vote, slow_failover_advice
@@ -26,7 +24,7 @@ def vote(until_s=5, alive=(A, B), hears=True):
 
 
 def poll(*votes, needed=2, **changes):
-    return replace(Poll(votes, needed, needed, len(votes), 5 * SECOND, "doubt", "wait"), **changes)
+    return Poll(votes, needed, needed, len(votes), 5 * SECOND, "doubt", "wait")._replace(**changes)
 
 
 def seen(*infos):
