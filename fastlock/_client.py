@@ -5,7 +5,6 @@ from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
 
-from fastlock._address import address_of
 from fastlock._core import (
     METRICS_MAX_GROUPS,
     BaseLock,
@@ -23,11 +22,12 @@ from fastlock._kinds.fair import FAIR
 from fastlock._kinds.multi import MultiTarget
 from fastlock._kinds.plain import PLAIN
 from fastlock._kinds.read_write import READ, WRITE
-from fastlock._metrics import DEFAULT_GROUP, Figures, Metrics
-from fastlock._metrics_files import GROUP_NAME_BYTES
-from fastlock._runtimes import refuse_unsupported_runtime
-from fastlock._settings import Settings
-from fastlock._supervisor import Supervisor
+from fastlock._metrics.files import GROUP_NAME_BYTES
+from fastlock._metrics.snapshot import DEFAULT_GROUP, Figures, Metrics
+from fastlock._service.runtimes import refuse_unsupported_runtime
+from fastlock._service.supervisor import Supervisor
+from fastlock._topology.address_parser import address_of
+from fastlock._topology.settings import Settings
 from fastlock._types import NEVER_NS, Duration, Server
 
 LockT = TypeVar("LockT", bound=BaseLock)
@@ -116,6 +116,7 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
             allow_eviction=allow_eviction,
             broadcast=broadcast,
             metric_groups=_checked_groups(metric_groups),
+            server_ids=set(),
         )
         address = settings.address
         place = f"{address}/{address.seeds[0].settings.get('db', 0)}"
@@ -214,5 +215,5 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
     def metrics(self) -> Metrics:
         """A snapshot of this client's figures in this process."""
         names = (DEFAULT_GROUP, *self._settings.metric_groups)
-        blocks = map(Figures.read, self._session().read_metrics())
-        return Metrics(dict(zip(names, blocks, strict=True)))
+        figures = map(Figures.read, self._session().read_metrics())
+        return Metrics(dict(zip(names, figures, strict=True)))

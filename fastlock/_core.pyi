@@ -4,7 +4,7 @@ import socket
 from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Any, Generic, NoReturn, Self, TypeVar, final
+from typing import Any, Generic, NoReturn, Self, TypeAlias, TypeVar, final
 
 from typing_extensions import disjoint_base
 
@@ -12,12 +12,38 @@ from fastlock._types import Duration
 
 _T = TypeVar("_T")
 _T_co = TypeVar("_T_co", covariant=True)
+_Type: TypeAlias = type[BaseException] | None
+_Error: TypeAlias = BaseException | None
+_Trace: TypeAlias = TracebackType | None
 
 METRICS_BYTES: int
 METRICS_BUCKET_COUNT: int
 METRICS_MAX_GROUPS: int
 METRICS_SUB_BUCKET_BITS: int
 deadline_variable: ContextVar[int]
+
+class Distribution(enum.IntEnum):
+    LOCK_ACQUIRE_TIME_ACQUIRED = 0
+    LOCK_ACQUIRE_TIME_BUSY = 1
+    LOCK_ACQUIRE_TIME_FAILED = 2
+    LOCK_ACQUIRE_TIME_CANCELLED = 3
+    LOCK_HOLD_TIME = 4
+    ROUND_TRIP_TIME = 5
+    RENEWAL_LAG = 6
+    BATCH_SIZE = 7
+
+class Counter(enum.IntEnum):
+    LOCK_WAIT_QUEUE_SIZE = 0
+    LOCKS_HELD = 1
+    LOCK_LEASE_EXPIRATIONS = 2
+    LOCK_LOSSES_GONE = 3
+    LOCK_LOSSES_UNRENEWED = 4
+    LOCK_LOSSES_CLOSED = 5
+    LOCK_TIMEOUTS = 6
+    REQUEST_TIMEOUTS = 7
+    RENEWALS = 8
+    HAND_OVERS = 9
+    RECONNECTIONS = 10
 
 class Operand(enum.IntEnum):
     FIELD = 0
@@ -134,12 +160,7 @@ def current_owner() -> Owner: ...
 class scope:
     def __init__(self) -> None: ...
     def __enter__(self) -> None: ...
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None: ...
+    def __exit__(self, kind: _Type, error: _Error, traceback: _Trace) -> None: ...
 
 @final
 class Interrupt:
@@ -343,12 +364,7 @@ def run_awaited(job: Job[_T]) -> Operation[_T]: ...
 @final
 class Acquisition(Operation[_T_co]):
     def __aenter__(self) -> Operation[AsyncHold]: ...
-    def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> Operation[None]: ...
+    def __aexit__(self, kind: _Type, error: _Error, traceback: _Trace) -> Operation[None]: ...
 
 def await_acquisition(target: Target, options: AcquireOptions) -> Acquisition[AsyncHold | None]: ...
 
@@ -375,24 +391,14 @@ class Hold(BaseHold):
     def unlock(self) -> None: ...
     def extend(self, *, lease: Duration) -> None: ...
     def __enter__(self) -> Self: ...
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None: ...
+    def __exit__(self, kind: _Type, error: _Error, traceback: _Trace) -> None: ...
 
 @final
 class AsyncHold(BaseHold):
     def unlock(self) -> Operation[None]: ...
     def extend(self, *, lease: Duration) -> Operation[None]: ...
     async def __aenter__(self) -> Self: ...
-    def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> Operation[None]: ...
+    def __aexit__(self, kind: _Type, error: _Error, traceback: _Trace) -> Operation[None]: ...
 
 @disjoint_base
 class BaseLock:
@@ -423,12 +429,7 @@ class BlockingLock(BaseLock):
     ) -> Hold | None: ...
     def unlock(self) -> None: ...
     def __enter__(self) -> Hold: ...
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None: ...
+    def __exit__(self, kind: _Type, error: _Error, traceback: _Trace) -> None: ...
 
 class AwaitedLock(BaseLock):
     def lock(
@@ -453,11 +454,6 @@ class AwaitedLock(BaseLock):
     ) -> Acquisition[AsyncHold | None]: ...
     def unlock(self) -> Operation[None]: ...
     def __aenter__(self) -> Operation[AsyncHold]: ...
-    def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> Operation[None]: ...
+    def __aexit__(self, kind: _Type, error: _Error, traceback: _Trace) -> Operation[None]: ...
 
 def target_of(hold: BaseHold) -> NamedTarget | None: ...

@@ -11,6 +11,7 @@ include "base/buffer.pxi"
 include "base/resp.pxi"
 include "base/wheel.pxi"
 include "base/wakeup.pxi"
+include "base/histogram.pxi"
 
 # The engine: plain C data under one mutex, and no Python object outside transport.pxi.
 include "engine/metrics.pxi"

@@ -8,17 +8,19 @@ import uuid
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from fastlock import _cluster, _sentinel
-from fastlock._address import Address, Endpoint, address_of
 from fastlock._blocking import Client
 from fastlock._cli.common import Failure, add_lease_option, glob_escaped
 from fastlock._cli.rights import missing_rights
 from fastlock._cli.servers import TIMEOUT_S, Masters
 from fastlock._core import lease_ms
-from fastlock._dial import Dialled, Refused, Unreachable
 from fastlock._errors import FastlockError, UnsafeServer, printable
-from fastlock._handshake import Handshake, shake_hands
-from fastlock._server_info import ServerInfo
+from fastlock._topology import cluster, sentinel
+from fastlock._topology.address import Address, Endpoint
+from fastlock._topology.address_parser import address_of
+from fastlock._topology.dial import DirectConnection
+from fastlock._topology.errors import CommandDenied, ServerError
+from fastlock._topology.handshake import Handshake, shake_hands
+from fastlock._topology.server_info import ServerInfo
 
 OLDEST_VERSION = (6, 2)
 ROUND_TRIPS = 21
@@ -72,11 +74,11 @@ def _failover(advice: str | None) -> Finding:
 
 def _sentinel_failover(address: Address, watchdog_lease_ms: int) -> Finding:
     try:
-        opinions = _sentinel.Sentinels(address, TIMEOUT_S).opinions()
-    except Refused as error:
+        opinions = sentinel.Sentinels(address, TIMEOUT_S).opinions()
+    except CommandDenied as error:
         return Finding("warn", "failover", f"unknown: {error}")
     down_after_ms = max((opinion.down_after_ms for opinion in opinions), default=0)
-    return _failover(_sentinel.failover_advice(down_after_ms, watchdog_lease_ms))
+    return _failover(sentinel.failover_advice(down_after_ms, watchdog_lease_ms))
 
 
 def _batching(handshake: Handshake, prefix: bytes) -> Finding:
@@ -85,11 +87,11 @@ def _batching(handshake: Handshake, prefix: bytes) -> Finding:
     return Finding("ok", "batching", "this may be a sharding proxy, so each name has its own call")
 
 
-def _round_trip(connection: Dialled) -> Finding:
+def _round_trip(connection: DirectConnection) -> Finding:
     times = []
     for _ in range(ROUND_TRIPS):
         started = time.perf_counter()
-        connection.ask_all([("PING",)])  # A refusal takes a round trip too.
+        connection.pipeline([("PING",)])  # A refusal takes a round trip too.
         times.append(time.perf_counter() - started)
     median_s = statistics.median(times)
     text = f"{median_s * 1000:.2f} ms"
@@ -115,7 +117,7 @@ def _examine(endpoint: Endpoint, options: argparse.Namespace, name: str) -> Iter
             yield _batching(handshake, prefix.encode())
         elif info.replicas:
             watchdog_lease_ms = lease_ms(options.watchdog_lease, "--watchdog-lease")
-            yield _failover(_cluster.failover_advice(connection, None, watchdog_lease_ms))
+            yield _failover(cluster.failover_advice(connection, None, watchdog_lease_ms))
         if handshake.hangs_up:  # It has no users, and would hang up on the probes.
             return
         key, key_rule = (prefix + name).encode(), f"~{glob_escaped(prefix)}*"
@@ -147,7 +149,7 @@ def main(options: argparse.Namespace) -> int:
     try:
         address = address_of(options.url)
         endpoints = Masters(address).endpoints
-    except Unreachable as error:
+    except ServerError as error:
         raise Failure(f"{str(error).rstrip('.')}; check --url or FASTLOCK_URL") from None
     failures = 0
     for endpoint in endpoints:
@@ -155,7 +157,7 @@ def main(options: argparse.Namespace) -> int:
         try:
             for finding in _examine(endpoint, options, name):
                 failures += _show(finding)
-        except Unreachable as error:
+        except ServerError as error:
             failures += _show(Finding("FAIL", "reachable", str(error)))
         except UnsafeServer as error:
             failures += _show(Finding("FAIL", "version", str(error)))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from redis.exceptions import NoPermissionError
 
 from fastlock._core import tagged
-from fastlock._dial import Command, Dialled
 from fastlock._kinds.definition import LOCK_CHANNEL, channel_prefixes, helper_key_prefixes
+from fastlock._topology.dial import Command, DirectConnection
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,12 @@ def _needs(key: bytes, clustered: bool, may_delete: bool) -> list[Need]:
 
 
 def missing_rights(
-    connection: Dialled, key: bytes, key_rule: str, clustered: bool
+    connection: DirectConnection, key: bytes, key_rule: str, clustered: bool
 ) -> Iterator[tuple[Need, list[str]]]:
     """Each need that is not met, with the rules to add. It uses the connection up."""
-    (deleted,) = connection.ask_all([("del", key)])
+    (deleted,) = connection.pipeline([("del", key)])
     for need in _needs(key, clustered, may_delete=not isinstance(deleted, NoPermissionError)):
-        replies = connection.ask_all(list(need.probes.values()))
+        replies = connection.pipeline(list(need.probes.values()))
         rules = [
             _rule_for(str(reply), rule, probe, key_rule)
             for (rule, probe), reply in zip(need.probes.items(), replies, strict=True)

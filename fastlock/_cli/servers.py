@@ -1,17 +1,17 @@
 """Direct connections to the masters behind an address, for what is not locking."""
 
-from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
-
-from fastlock._address import Address, Endpoint
-from fastlock._cluster import ClusterMap
-from fastlock._dial import Dialled, Refused, Rejected
-from fastlock._handshake import shake_hands
-from fastlock._sentinel import Sentinels
+from fastlock._topology.address import Address, Endpoint
+from fastlock._topology.cluster import SLOT_COUNT, ClusterMap
+from fastlock._topology.dial import DirectConnection
+from fastlock._topology.errors import CommandDenied, PermanentError
+from fastlock._topology.handshake import shake_hands
+from fastlock._topology.private_api import key_slot
+from fastlock._topology.sentinel import Sentinels
 
 TIMEOUT_S = 5
 
 
-class Connection(Dialled):
+class Connection(DirectConnection):
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint, TIMEOUT_S)
 
@@ -21,7 +21,7 @@ class Masters:
 
     def __init__(self, address: Address) -> None:
         first = Sentinels(address, TIMEOUT_S).master() if address.sentinels else address.seeds[0]
-        self._spans = [(range(REDIS_CLUSTER_HASH_SLOTS), first)]
+        self._spans = [(range(SLOT_COUNT), first)]
         cluster = ClusterMap(address, TIMEOUT_S)
         handshake = shake_hands(first, TIMEOUT_S)
         with handshake.connection as connection:
@@ -29,14 +29,14 @@ class Masters:
                 if handshake.hangs_up:
                     return
                 routes = cluster.routes_from(connection)
-            except Refused:
+            except CommandDenied:
                 handshake.info.require_master(first)
                 if handshake.info.is_cluster_node:
                     advice = "give the user +cluster|slots"
-                    raise Rejected(f"{first} will not list its Cluster: {advice}") from None
+                    raise PermanentError(f"{first} will not list its Cluster: {advice}") from None
                 return
         if not routes:
-            raise Rejected(f"{first} is in a Cluster that has no slots assigned")
+            raise PermanentError(f"{first} is in a Cluster that has no slots assigned")
         self._spans = [(range(low, high + 1), cluster.endpoint(at)) for low, high, at in routes]
 
     @property
@@ -48,4 +48,4 @@ class Masters:
         for slots, endpoint in self._spans:
             if slot in slots:
                 return endpoint
-        raise Rejected(f"no node of the Cluster serves slot {slot}")
+        raise PermanentError(f"no node of the Cluster serves slot {slot}")

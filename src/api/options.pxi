@@ -7,8 +7,7 @@ from libc.stdint cimport int64_t
 
 from contextvars import ContextVar
 from datetime import timedelta
-from decimal import Decimal
-from numbers import Real
+from numbers import Number
 
 cdef double MAX_DURATION_S = 366 * 24 * 3600
 cdef double MIN_LEASE_S = 0.01
@@ -30,7 +29,7 @@ cpdef int64_t duration_ns(
     if type(duration) is float:
         seconds = duration
     elif type(duration) is int or (
-        isinstance(duration, (Real, Decimal)) and not isinstance(duration, bool)
+        isinstance(duration, Number) and not isinstance(duration, (bool, complex))
     ):
         try:
             seconds = duration

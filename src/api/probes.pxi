@@ -66,5 +66,5 @@ def _metrics_with_hold_times(samples_ns):
     cdef bytearray memory = bytearray(sizeof(MetricsData))
     cdef Meter meter = Meter(metrics_in(memory), NULL)
     for sample_ns in samples_ns:
-        record(&meter, HOLD_TIME, sample_ns)
+        record(&meter, LOCK_HOLD_TIME, sample_ns)
     return bytes(memory)

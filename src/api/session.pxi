@@ -1,4 +1,4 @@
-# One engine, for one client in one process, and the calls by which fastlock/_supervisor.py does
+# One engine, for one client in one process, and the calls by which the supervisor does
 # for it what needs Python.
 
 cimport cython
@@ -14,10 +14,10 @@ import os
 from fastlock._log import log
 
 cdef dict LOSS_REASONS = {
-    LOST_EXPIRED: "its lease ran out",
-    LOST_GONE: "its key is gone from the server",
-    LOST_UNRENEWED: "it could not be renewed in time",
-    LOST_CLOSED: "its client was closed",
+    LOCK_LEASE_EXPIRATIONS: "its lease ran out",
+    LOCK_LOSSES_GONE: "its key is gone from the server",
+    LOCK_LOSSES_UNRENEWED: "it could not be renewed in time",
+    LOCK_LOSSES_CLOSED: "its client was closed",
 }
 
 # Stands for their threads, so a forked child frees none of them.
@@ -51,7 +51,7 @@ cdef tuple describe_event(Event* event):
     if event.kind == HOLD_LOST:
         tell_levels_lost(event.grant)
     cdef Counter loss = grant_loss(event.grant)
-    return key_of(event.grant), LOSS_REASONS.get(loss), loss == LOST_EXPIRED
+    return key_of(event.grant), LOSS_REASONS.get(loss), loss == LOCK_LEASE_EXPIRATIONS
 
 
 @cython.final

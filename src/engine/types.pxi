@@ -255,7 +255,7 @@ cdef struct Connection:
     int64_t round_trip_ns
     int64_t heard_ns
 
-# What a write to one master must wait for: see replication.pxi.
+# What a write to one master must wait for: see net/replication.
 cdef struct ReplicaPolicy:
     int required  # Every server that could become the master.
     int present  # Those of them that acknowledge.

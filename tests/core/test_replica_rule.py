@@ -1,11 +1,9 @@
 """The rule of replicas="auto", given what masters and voters say."""
 
-from dataclasses import replace
-
 import pytest
 
-from fastlock._replicas import Poll, Replicas, Vote, slow_failover_advice
-from fastlock._server_info import ServerInfo
+from fastlock._topology.replicas import Poll, Replicas, Vote, slow_failover_advice
+from fastlock._topology.server_info import ServerInfo
 from fastlock._types import NEVER_NS, SECOND
 
 A, B, C = (("10.0.0.1", port) for port in (1, 2, 3))
@@ -26,7 +24,7 @@ def vote(until_s=5, alive=(A, B), hears=True):
 
 
 def poll(*votes, needed=2, **changes):
-    return replace(Poll(votes, needed, needed, len(votes), 5 * SECOND, "doubt", "wait"), **changes)
+    return Poll(votes, needed, needed, len(votes), 5 * SECOND, "doubt", "wait")._replace(**changes)
 
 
 def seen(*infos):

@@ -20,7 +20,7 @@ cdef bint refuse_locally(Engine* engine, Name* like, int group, int64_t started_
     cdef Name* name = name_find(engine, like)
     if name == NULL or name.holder == NULL or not is_valid(engine, name.holder):
         return False
-    record(&engine.meters[group], BUSY_TIME, engine.now_ns - started_ns)
+    record(&engine.meters[group], LOCK_ACQUIRE_TIME_BUSY, engine.now_ns - started_ns)
     return True
 
 
@@ -115,7 +115,7 @@ cdef void settle_win(Engine* engine, Request* request) noexcept nogil:
         if name.contention != NULL:
             name.contention.releases_to_skip = 0
         if ousted != NULL:
-            lose(engine, ousted, LOST_GONE)
+            lose(engine, ousted, LOCK_LOSSES_GONE)
         mark_parked_as_waiting(engine, name)
     conclude(engine, request, DONE)
 
@@ -156,18 +156,18 @@ cdef void end_acquisition(Engine* engine, Request* request) noexcept nogil:
     """An acquire or a re-entry has just been answered."""
     cdef Grant* grant = request.grant
     cdef Meter* meter = meter_of(engine, grant)
-    cdef Distribution distribution = FAILED_TIME
+    cdef Distribution distribution = LOCK_ACQUIRE_TIME_FAILED
     if request.outcome == DONE:
-        distribution = ACQUIRED_TIME
+        distribution = LOCK_ACQUIRE_TIME_ACQUIRED
     elif request.outcome == BUSY:
-        distribution = BUSY_TIME
-        increment(meter, WAIT_TIMEOUTS, request.waiting)
+        distribution = LOCK_ACQUIRE_TIME_BUSY
+        increment(meter, LOCK_TIMEOUTS, request.waiting)
     elif request.outcome == CANCELLED:
-        distribution = CANCELLED_TIME
+        distribution = LOCK_ACQUIRE_TIME_CANCELLED
     if request.outcome != GONE:
         record(meter, distribution, engine.now_ns - request.started_ns)
     if request.waiting:
-        increment(meter, WAITERS, -1)
+        increment(meter, LOCK_WAIT_QUEUE_SIZE, -1)
     if request.counted and request.outcome != DONE:
         give_back(engine, grant, 0)
 

@@ -66,7 +66,7 @@ cdef void end_holding(Engine* engine, Grant* grant, GrantState state) noexcept n
     if not grant.kind.queues_locally:
         list_remove(<ListNode*>(grant + 1))
     increment(meter_of(engine, grant), LOCKS_HELD, -1)
-    record(meter_of(engine, grant), HOLD_TIME, engine.now_ns - grant.acquired_ns)
+    record(meter_of(engine, grant), LOCK_HOLD_TIME, engine.now_ns - grant.acquired_ns)
     if grant.name.holder == grant:
         grant.name.holder = NULL
 
@@ -111,14 +111,14 @@ cdef bint is_valid(Engine* engine, Grant* grant) noexcept nogil:
     if engine.now_ns < grant.valid_until_ns:
         return True
     cdef bint ran_out = grant.renew_until_ns == 0 and not is_capped(grant)
-    lose(engine, grant, LOST_EXPIRED if ran_out else LOST_UNRENEWED)
+    lose(engine, grant, LOCK_LEASE_EXPIRATIONS if ran_out else LOCK_LOSSES_UNRENEWED)
     return False
 
 
 cdef void grant_timer_fired(Engine* engine, Grant* grant) noexcept nogil:
     if engine.phase != RUNNING:
         if grant.is_claimed:
-            lose(engine, grant, LOST_CLOSED)
+            lose(engine, grant, LOCK_LOSSES_CLOSED)
         else:
             give_back(engine, grant, 0)
         return
@@ -184,7 +184,7 @@ cdef void settle_renewal(Engine* engine, Request* request) noexcept nogil:
     cdef Grant* grant = request.grant
     if is_valid(engine, grant):
         if request.value <= 0:
-            lose(engine, grant, LOST_GONE)
+            lose(engine, grant, LOCK_LOSSES_GONE)
         elif request.lease_ms:
             apply_lease(request)
             if is_capped(grant) and not grant.checking:

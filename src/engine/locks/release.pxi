@@ -14,9 +14,9 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil:
     if grant.state == LOST:
         # The field may outlast our trust in it, so it is still removed.
         answer(engine, request, GONE)
-        if grant.loss == LOST_UNRENEWED:  # A renewal may have run without counting.
+        if grant.loss == LOCK_LOSSES_UNRENEWED:  # A renewal may have run without counting.
             grant.lease_until_ns = max(grant.lease_until_ns, engine.now_ns + engine.lease_ms * MS)
-    if engine.phase > DRAINING or (grant.state == LOST and grant.loss == LOST_CLOSED):
+    if engine.phase > DRAINING or (grant.state == LOST and grant.loss == LOCK_LOSSES_CLOSED):
         conclude(engine, request, CLOSED)
     elif not valid:
         note_leftover(request)
@@ -84,7 +84,7 @@ cdef void settle_release(Engine* engine, Request* request) noexcept nogil:
     # in time and only the release was late.
     if (request.value <= 0 and grant.state == RELEASED and not request.uncertain
             and engine.now_ns < grant.valid_until_ns):
-        report_loss(engine, grant, LOST_GONE)
+        report_loss(engine, grant, LOCK_LOSSES_GONE)
         conclude(engine, request, GONE)
     else:
         conclude_release(engine, request, DONE)

@@ -15,7 +15,7 @@ cdef void settle_force(Engine* engine, Request* request) noexcept nogil:
     cdef Name* name = request.grant.name
     if request.fingerprint and request.value != ANSWER_NAME_IN_USE:
         if request.value > 0 and name.holder != NULL:
-            lose(engine, name.holder, LOST_GONE)
+            lose(engine, name.holder, LOCK_LOSSES_GONE)
         retry_contender(engine, name)
         request.value |= request.uncertain  # An earlier send may have done it.
     settle_query(engine, request)

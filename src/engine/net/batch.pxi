@@ -60,7 +60,7 @@ cdef void write_calls(
 cdef inline bint has_batch(Engine* engine, Connection* conn) noexcept nogil:
     if engine.coalesced and conn.role == COMMANDING:
         return False
-    # A WAIT blocks its connection, so what comes meanwhile gathers into the next batch.
+    # A WAIT blocks its connection, so what comes meanwhile waits for the next batch.
     return (list_first(&conn.queue) != NULL and not conn.awaiting_replicas
             and conn.in_flight_count < MAX_IN_FLIGHT and conn.output.size < MAX_UNSENT_BYTES)
 

@@ -1,4 +1,4 @@
-# Makes writes wait for replicas. fastlock/_replicas.py decides how many, and this file enforces it.
+# Makes writes wait for replicas. fastlock/_topology/replicas.py decides how many.
 #
 # A grant or renewal counts once `required` replicas have acknowledged it. While one is missing, the
 # `present` ones will do for as long as the master is confirmed, and validity then ends with that

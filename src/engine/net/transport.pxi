@@ -16,7 +16,7 @@ cdef enum:
 
 cdef ssize_t move_through_tls(void* tls, char* data, size_t size, bint sending) noexcept with gil:
     try:
-        channel = (<object>tls)._sslobj
+        channel = <object>tls
         if sending:
             return channel.write(PyMemoryView_FromMemory(data, size, PyBUF_READ))
         return channel.read(size, PyMemoryView_FromMemory(data, size, PyBUF_WRITE)) or BROKEN

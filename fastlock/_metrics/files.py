@@ -2,7 +2,7 @@
 
 Each engine records into files that it holds an flock on. A new worker takes over a dead one's
 files and counts on, so no counter ever falls and the directory does not grow with recycling.
-A file is the group's name, padded with zeros, and then a block of figures.
+A file is the group's name, padded with zeros, and then the buffer that the core records into.
 """
 
 import fcntl
@@ -17,20 +17,25 @@ from weakref import WeakValueDictionary
 
 from fastlock._core import METRICS_BYTES, close_in_children, close_private
 from fastlock._log import log
-from fastlock._metrics import DEFAULT_GROUP, GAUGES, Figures
-from fastlock._metrics_directory import shared_directory
+from fastlock._metrics.snapshot import DEFAULT_GROUP, GAUGES, Figures
 
+VARIABLE = "FASTLOCK_METRICS_DIR"
 GROUP_NAME_BYTES = 128
 FILE_BYTES = GROUP_NAME_BYTES + METRICS_BYTES
 FILE_STEM = f"fastlock-{METRICS_BYTES}"  # Another layout never shares a file with this one.
 
 
-class _Unshared(list["PooledBlock"]):
-    """No blocks. It lives for as long as the engine that it was given to."""
+class _Unshared(list["MetricsFile"]):
+    """An empty list that lives as long as its client runs, which shows that there is one."""
 
 
 _unshared: WeakValueDictionary[int, _Unshared] = WeakValueDictionary()
 os.register_at_fork(after_in_child=_unshared.clear)
+
+
+def shared_directory() -> Path | None:
+    path = os.environ.get(VARIABLE) or os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+    return Path(path) if path else None
 
 
 def has_unshared_clients() -> bool:
@@ -45,7 +50,7 @@ def _try_flock(fd: int, mode: int) -> bool:
     return True
 
 
-class PooledBlock:
+class MetricsFile:
     def __init__(self, directory: Path, group: str) -> None:
         digest = sha256(group.encode()).hexdigest()[:16]
         for slot in count():
@@ -67,30 +72,31 @@ class PooledBlock:
                 file.write(group.encode().ljust(FILE_BYTES, b"\0"))
                 file.flush()
             self.memory = mmap.mmap(file.fileno(), FILE_BYTES)
-        self.memory.seek(GROUP_NAME_BYTES)
-        self.memory.write(bytes(8 * len(GAUGES)))
+        for gauge in GAUGES:
+            self.memory.seek(GROUP_NAME_BYTES + 8 * gauge)
+            self.memory.write(bytes(8))
 
     def give_up(self) -> None:
         close_private(self._claim_fd)
 
 
-def claim_blocks(groups: Sequence[str]) -> list[PooledBlock]:
+def claim_files(groups: Sequence[str]) -> list[MetricsFile]:
     directory = shared_directory()
-    blocks: list[PooledBlock] = []
+    files: list[MetricsFile] = []
     if directory is None:
         none = _Unshared()
         _unshared[id(none)] = none
         return none
     try:
         directory.mkdir(parents=True, exist_ok=True)
-        blocks.extend(PooledBlock(directory, group) for group in (DEFAULT_GROUP, *groups))
+        files.extend(MetricsFile(directory, group) for group in (DEFAULT_GROUP, *groups))
     except OSError as error:  # Locking must not depend on it.
         log.warning("this process's lock metrics are not shared: %s", str(error))
     except BaseException:
-        for block in blocks:
-            block.give_up()
+        for file in files:
+            file.give_up()
         raise
-    return blocks
+    return files
 
 
 def _is_claimed(path: Path) -> bool:
@@ -104,7 +110,7 @@ def is_in_use(directory: Path) -> bool:
     return any(map(_is_claimed, directory.glob("*.metrics")))
 
 
-def read_blocks(directory: Path) -> Iterator[tuple[str, Figures]]:
+def read_files(directory: Path) -> Iterator[tuple[str, Figures]]:
     for path in directory.glob(f"{FILE_STEM}-*.metrics"):
         live, content = _is_claimed(path), path.read_bytes()
         if len(content) == FILE_BYTES:

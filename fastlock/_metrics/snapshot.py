@@ -1,39 +1,29 @@
-"""Reads the blocks of figures that the core records. The layout is src/engine/metrics.pxi."""
+"""Reads the buffers that the core records into. The layout is src/engine/metrics.pxd."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import reduce
+from functools import cache, reduce
 from itertools import accumulate
 from operator import add
 from typing import Any, Self
 
-from fastlock._core import METRICS_BUCKET_COUNT, METRICS_BYTES, METRICS_SUB_BUCKET_BITS
+from fastlock._core import (
+    METRICS_BUCKET_COUNT,
+    METRICS_BYTES,
+    METRICS_SUB_BUCKET_BITS,
+    Counter,
+    Distribution,
+)
 
 DEFAULT_GROUP = "other"
-OUTCOMES = ("acquired", "busy", "failed", "cancelled")
-GAUGES = ("lock_wait_queue_size", "locks_held")
-COUNTERS = (
-    "lock_lease_expirations",
-    "lock_losses_gone",
-    "lock_losses_unrenewed",
-    "lock_losses_closed",
-    "lock_timeouts",
-    "request_timeouts",
-    "renewals",
-    "hand_overs",
-    "reconnections",
+GAUGES = (Counter.LOCK_WAIT_QUEUE_SIZE, Counter.LOCKS_HELD)
+OUTCOMES = tuple(
+    one.name.removeprefix("LOCK_ACQUIRE_TIME_").lower()
+    for one in Distribution
+    if one.name.startswith("LOCK_ACQUIRE_TIME_")
 )
-HISTOGRAMS = (
-    *(f"lock_acquire_time_{outcome}" for outcome in OUTCOMES),
-    "lock_hold_time",
-    "round_trip_time",
-    "renewal_lag",
-    "batch_size",
-)
-PERCENTILES = {"p50": Fraction("0.5"), "p99": Fraction("0.99"), "p999": Fraction("0.999")}
+PERCENTILES = {"p50": 500, "p99": 990, "p999": 999}  # In thousandths.
 
 
 def _bucket_middle(index: int) -> float:
@@ -42,7 +32,9 @@ def _bucket_middle(index: int) -> float:
     return lowest + ((1 << shift) - 1) / 2
 
 
-BUCKET_MIDDLES = [_bucket_middle(index) for index in range(METRICS_BUCKET_COUNT)]
+@cache
+def _bucket_middles() -> list[float]:
+    return [_bucket_middle(index) for index in range(METRICS_BUCKET_COUNT)]
 
 
 @dataclass(frozen=True)
@@ -59,38 +51,39 @@ class Histogram:
 
     def counts_up_to(self, bounds: Iterable[float]) -> list[int]:
         running = [0, *accumulate(self.buckets)]
-        return [running[bisect_left(BUCKET_MIDDLES, bound / self.unit + 0.5)] for bound in bounds]
+        middles = _bucket_middles()
+        return [running[bisect_left(middles, bound / self.unit + 0.5)] for bound in bounds]
 
     def summary(self) -> dict[str, float]:
         running = list(accumulate(self.buckets))
         summary: dict[str, float] = {"count": running[-1]}
-        for label, share in PERCENTILES.items():
-            middle = BUCKET_MIDDLES[bisect_left(running, math.ceil(share * running[-1]))]
+        for label, thousandths in PERCENTILES.items():
+            rank = -(-thousandths * running[-1] // 1000)  # Rounded up.
+            middle = _bucket_middle(bisect_left(running, rank))
             summary[label] = min(middle, self.largest) * self.unit
         return {**summary, "max": self.largest * self.unit}
 
 
 @dataclass(frozen=True)
 class Figures:
-    """One group's."""
+    """The counters, gauges and histograms of one metric group."""
 
     numbers: dict[str, int]
     histograms: dict[str, Histogram]
 
     @classmethod
-    def read(cls, block: bytes, *, live: bool = True) -> Self:
+    def read(cls, buffer: bytes, *, live: bool = True) -> Self:
         """The gauges of a process that has ended count for nothing."""
-        words = memoryview(block).cast("Q").tolist()
-        numbers = dict(zip(GAUGES + COUNTERS, words, strict=False))
-        if not live:
-            numbers.update(dict.fromkeys(GAUGES, 0))
+        words = memoryview(buffer).cast("Q").tolist()
+        numbers = {
+            one.name.lower(): words[one] if live or one not in GAUGES else 0 for one in Counter
+        }
         histograms = {}
-        for index, name in enumerate(HISTOGRAMS):
-            start = len(numbers) + index * (2 + METRICS_BUCKET_COUNT)
+        for one in Distribution:
+            start = len(Counter) + one * (2 + METRICS_BUCKET_COUNT)
             total, largest, *buckets = words[start : start + 2 + METRICS_BUCKET_COUNT]
-            histograms[name] = Histogram(
-                1 if name == "batch_size" else 1e-9, total, largest, buckets
-            )
+            unit = 1 if one is Distribution.BATCH_SIZE else 1e-9
+            histograms[one.name.lower()] = Histogram(unit, total, largest, buckets)
         return cls(numbers, histograms)
 
     def __add__(self, other: Self) -> "Figures":

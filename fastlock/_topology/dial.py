@@ -5,104 +5,63 @@ import socket
 import ssl
 from collections.abc import Sequence
 from contextlib import suppress
-from inspect import signature
 from typing import Any, Self, TypeAlias, cast
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from fastlock._address import Endpoint
+from fastlock._topology.address import Endpoint
+from fastlock._topology.errors import (
+    CommandDenied,
+    HungUp,
+    PermanentError,
+    ServerError,
+    TransientError,
+)
+from fastlock._topology.private_api import (
+    NO_GREETING,
+    TlsConnection,
+    TlsSocket,
+    forget_socket,
+    socket_of,
+)
 
 Command: TypeAlias = Sequence[str | bytes | int]
 
-PASSING_ERRORS = ("BUSY", "MASTERDOWN", "CLUSTERDOWN", "MISCONF")
+TRANSIENT_REPLIES = ("BUSY", "MASTERDOWN", "CLUSTERDOWN", "MISCONF")
 NAME_MISMATCHES = (62, 64)  # OpenSSL's codes, for a host name and for an IP address.
-# These turn off CLIENT SETINFO, at which some proxies hang up. redis-py 7 renamed them.
-NO_GREETING = (
-    {"driver_info": None}
-    if "driver_info" in signature(redis.connection.AbstractConnection).parameters
-    else {"lib_name": None, "lib_version": None}
-)
 TLS_FILE_SETTINGS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
-class Unreachable(Exception):
-    """Trying again may help. The text never has a password in it."""
-
-
-class Rejected(Unreachable):
-    """Trying again will not help."""
-
-
-class Refused(Unreachable):
-    """The server does not have this command, or does not let this user run it."""
-
-
-class HungUp(Unreachable):
-    """The other end closed the connection."""
-
-
-class _WrongName(Rejected):
+class _WrongName(PermanentError):
     """The certificate is good, but for another name."""
 
 
-class _ToAddress(redis.Connection):
-    """Connects to `address`, while `host` is the name that the certificate must have."""
-
-    address: str
-
-    def _connect(self) -> Any:
-        name, self.host = self.host, self.address
-        try:
-            return super()._connect()  # type: ignore[no-untyped-call]
-        finally:
-            self.host = name
-
-
-class _TlsConnection(redis.SSLConnection, _ToAddress):
-    pass
-
-
-class TlsSocket:
-    """What the engine needs of a TLS socket, usable from any thread.
-
-    gevent's wrapper is not: even closing it needs the hub of the thread that made it.
-    """
-
-    def __init__(self, connected: Any) -> None:
-        self._sslobj = connected._sslobj
-        self._socket = getattr(connected, "_sock", connected)
-
-    def fileno(self) -> int:
-        return int(self._socket.fileno())
-
-    def close(self) -> None:
-        self._socket.close()
-
-
-class Dialled:
-    """A connection that has logged in."""
+class DirectConnection:
+    """A connection that has logged in, on which Python asks the server directly."""
 
     def __init__(self, endpoint: Endpoint, timeout_s: float) -> None:
         self.endpoint = endpoint
         for setting in TLS_FILE_SETTINGS:  # The ssl module's own error does not say which.
             if (path := endpoint.settings.get(setting)) and not os.access(path, os.R_OK):
-                raise Rejected(f"cannot read the file of {setting}, {path}")
+                raise PermanentError(f"cannot read the file of {setting}, {path}")
         # A node that was announced by its address may have a certificate for the seed's name only.
         *names, last = dict.fromkeys([endpoint.host, *endpoint.seed_names])
         for name in names:
             with suppress(_WrongName):
-                self._connect(name, timeout_s)
+                self._log_in(name, timeout_s)
                 return
-        self._connect(last, timeout_s)
+        self._log_in(last, timeout_s)
 
-    def _connect(self, tls_name: str, timeout_s: float) -> None:
+    def _log_in(self, tls_name: str, timeout_s: float) -> None:
         endpoint = self.endpoint
         place: dict[str, Any] = {"host": tls_name, "port": endpoint.port}
-        connection_class: Any = _TlsConnection if endpoint.encrypted else redis.Connection
+        connection_class: Any = redis.Connection
         if endpoint.path:
             place, connection_class = {"path": endpoint.path}, redis.UnixDomainSocketConnection
+        elif endpoint.encrypted:
+            place["address"], connection_class = endpoint.host, TlsConnection
         try:
             self._connection = connection_class(
                 **place,
@@ -113,27 +72,26 @@ class Dialled:
                 socket_connect_timeout=timeout_s,
                 retry=Retry(NoBackoff(), 0),
             )
-            self._connection.address = endpoint.host
             self._connection.connect()
-            self.peer: str = "" if endpoint.path else self._connection._sock.getpeername()[0]
+            self.peer: str = "" if endpoint.path else socket_of(self._connection).getpeername()[0]
         except (redis.RedisError, OSError, TypeError) as error:
-            raise self._explain(error, Rejected) from None
+            raise self._explain(error, PermanentError) from None
 
     def ask(self, *command: str | bytes | int) -> Any:
         """The raw reply."""
-        (reply,) = self.ask_all([command])
+        (reply,) = self.pipeline([command])
         if isinstance(reply, redis.ResponseError):
-            raise self._explain(reply, Refused)
+            raise self._explain(reply, CommandDenied)
         return reply
 
-    def ask_all(self, commands: Sequence[Command]) -> list[Any]:
+    def pipeline(self, commands: Sequence[Command]) -> list[Any]:
         """The replies, in one round trip. An error reply is returned as a ResponseError."""
         try:
             if commands:
                 self._connection.send_packed_command(self._connection.pack_commands(commands))
             return [self._read_reply() for _ in commands]
         except (redis.RedisError, OSError) as error:
-            raise self._explain(error, Refused) from None
+            raise self._explain(error, CommandDenied) from None
 
     def _read_reply(self) -> Any:
         try:
@@ -142,12 +100,12 @@ class Dialled:
             return error.with_traceback(None)
 
     def take_socket(self) -> socket.socket:
-        """The connected socket, which redis-py forgets. It has no public call for this."""
-        connected: socket.socket = self._connection._sock
-        self._connection._sock = None
+        """The connected socket, non-blocking, which the caller must close."""
+        connected = socket_of(self._connection)
         connected.setblocking(False)
         if self.endpoint.encrypted:
-            return cast(socket.socket, TlsSocket(connected))
+            connected = cast(socket.socket, TlsSocket(connected))
+        forget_socket(self._connection)
         return connected
 
     def __enter__(self) -> Self:
@@ -156,18 +114,22 @@ class Dialled:
     def __exit__(self, *_: object) -> None:
         self._connection.disconnect()
 
-    def _explain(self, error: Exception, for_error_reply: type[Unreachable]) -> Unreachable:
+    def _explain(self, error: Exception, for_error_reply: type[ServerError]) -> ServerError:
         text = str(error).partition(", with args")[0]  # A server can echo what AUTH was given.
         cause = error.__context__
         if isinstance(error, redis.AuthenticationError):
-            return Rejected(f"{self.endpoint} refused the user name or password: {text}")
-        if isinstance(error, redis.ResponseError) and not text.startswith(PASSING_ERRORS):
+            return PermanentError(f"{self.endpoint} refused the user name or password: {text}")
+        if isinstance(error, redis.ResponseError) and not text.startswith(TRANSIENT_REPLIES):
             return for_error_reply(f"{self.endpoint} said: {text}")
         if isinstance(error, TypeError) or isinstance(cause, ssl.SSLCertVerificationError):
-            kind = _WrongName if getattr(cause, "verify_code", 0) in NAME_MISMATCHES else Rejected
+            kind = (
+                _WrongName
+                if getattr(cause, "verify_code", 0) in NAME_MISMATCHES
+                else PermanentError
+            )
             return kind(f"cannot connect to {self.endpoint}: {text}")
         hung_up = type(error) is redis.ConnectionError
-        return (HungUp if hung_up else Unreachable)(f"cannot reach {self.endpoint}: {text}")
+        return (HungUp if hung_up else TransientError)(f"cannot reach {self.endpoint}: {text}")
 
 
 def as_text(reply: Any) -> Any:
@@ -180,3 +142,10 @@ def as_text(reply: Any) -> Any:
 def as_record(reply: list[Any]) -> dict[str, Any]:
     """A raw reply of alternating names and values."""
     return dict(zip(as_text(reply[::2]), as_text(reply[1::2]), strict=True))
+
+
+# Whatever a first connection imports is imported now. A child that was forked while a connecting
+# thread held a module's import lock could never connect. With a greeting, redis-py would also read
+# its own package metadata, which is slow and which our connections never need.
+redis.Connection(**NO_GREETING, protocol=2)  # type: ignore[no-untyped-call]
+"".encode("idna")

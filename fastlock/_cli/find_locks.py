@@ -10,10 +10,11 @@ from redis.exceptions import AskError, NoPermissionError
 
 from fastlock._cli.servers import Connection
 from fastlock._core import tagged
-from fastlock._dial import Command, Refused
 from fastlock._kinds import fair
 from fastlock._kinds.definition import OWNER_PATTERN
 from fastlock._kinds.read_write import WRITER_SUFFIX
+from fastlock._topology.dial import Command
+from fastlock._topology.errors import CommandDenied
 
 OWNER = re.compile(f"{OWNER_PATTERN}({WRITER_SUFFIX})?".encode())
 MODES = (b"read", b"write")
@@ -70,11 +71,11 @@ def _lock_fields(connection: Connection, key: bytes, page: Any) -> dict[bytes, b
 
 def _ask_about(connection: Connection, batches: list[list[Command]]) -> list[list[Any]]:
     """A key that has moved, has another type or is not this user's gives None."""
-    replies = connection.ask_all([command for batch in batches for command in batch])
+    replies = connection.pipeline([command for batch in batches for command in batch])
     for index, reply in enumerate(replies):
         if isinstance(reply, redis.ResponseError):
             if not _concerns_the_key(reply):
-                raise Refused(f"{connection.endpoint} said: {reply}")
+                raise CommandDenied(f"{connection.endpoint} said: {reply}")
             replies[index] = None
     in_order = iter(replies)
     return [[next(in_order) for _ in batch] for batch in batches]
