@@ -15,7 +15,7 @@ import pytest
 import redis
 
 import fastlock
-from fastlock._core import _live_allocations
+from tests.support.probes import count_allocations
 from tests.support.waiting import wait_until
 
 STAGES = 5
@@ -58,7 +58,7 @@ class Workload:
         time.sleep(0.3)  # A contended name is remembered for 0.1 s.
         gc.collect()
         return {
-            "core blocks": _live_allocations(),
+            "core blocks": count_allocations(),
             "Python blocks": sys.getallocatedblocks(),
             "descriptors": len(os.listdir("/dev/fd")),
             "threads": len(os.listdir("/proc/self/task"))

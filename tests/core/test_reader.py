@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from redis.crc import key_slot
 
-from fastlock._core import _read_reply, _slot_of
+from tests.support.probes import parse_reply, slot_of_key
 
 lines = st.text("abcXYZ 019-:$*", max_size=20).map(str.encode)
 scalars = st.one_of(
@@ -32,7 +32,7 @@ def test_it_agrees_with_hiredis_at_every_byte(replies):
     for byte in b"".join(replies):
         reference.feed(bytes([byte]))
         pending += bytes([byte])
-        expected, read = reference.gets(), _read_reply(pending)
+        expected, read = reference.gets(), parse_reply(pending)
         assert (read is None) == (expected is ...)
         if read:
             assert (read[0], comparable(read[1])) == (len(pending), comparable(expected))
@@ -42,7 +42,7 @@ def test_it_agrees_with_hiredis_at_every_byte(replies):
 
 @given(scalars | arrays, st.binary(max_size=10))
 def test_it_stops_at_the_end_of_a_reply(reply, following):
-    assert _read_reply(reply + following)[0] == len(reply)
+    assert parse_reply(reply + following)[0] == len(reply)
 
 
 @pytest.mark.parametrize(
@@ -66,9 +66,9 @@ def test_it_stops_at_the_end_of_a_reply(reply, following):
 )
 def test_it_refuses_what_no_reply_of_ours_can_be(data):
     with pytest.raises(ValueError, match="malformed"):
-        _read_reply(data)
+        parse_reply(data)
 
 
 @given(st.text("ab{}é", max_size=8).map(str.encode) | st.binary())
 def test_slots_agree_with_redis_py(key):
-    assert _slot_of(key) == key_slot(key)
+    assert slot_of_key(key) == key_slot(key)

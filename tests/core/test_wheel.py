@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fastlock._core import _Wheel
+from tests.support.probes import NumberedWheel
 
 REVOLUTION_MS = 16384
 spans_ms = st.one_of(
@@ -21,7 +21,7 @@ steps = st.tuples(
 @settings(max_examples=400)
 @given(st.integers(0, 2**40), st.lists(steps, max_size=40))
 def test_it_agrees_with_a_dictionary(now_ms, script):
-    wheel, model = _Wheel(now_ms), {}
+    wheel, model = NumberedWheel(now_ms), {}
     for action, timer, span_ms in [*script, ("advance", 0, 5 * REVOLUTION_MS)]:
         if action.startswith("set"):
             model[timer] = now_ms + span_ms if action == "set" else max(0, now_ms - span_ms)

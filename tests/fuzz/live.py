@@ -9,9 +9,9 @@ import gc
 import itertools
 
 import fastlock
-from fastlock._core import _live_allocations
 from fastlock.testing import RedisServer
 from tests.fuzz.mutation import EDGE_NUMBERS, bulk, mutated, some_reply
+from tests.support.probes import count_allocations
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -105,4 +105,4 @@ def _works(client, name):
 
 def _collected_blocks():
     gc.collect()
-    return _live_allocations()
+    return count_allocations()

@@ -2,8 +2,8 @@
 
 import hiredis
 
-from fastlock._core import _read_reply
 from tests.fuzz.mutation import mutated, some_reply
+from tests.support.probes import parse_reply
 
 
 def _comparable(value):
@@ -15,15 +15,15 @@ def _comparable(value):
 
 def _check(random, data):
     try:
-        result = _read_reply(data)
+        result = parse_reply(data)
     except ValueError:
         return "malformed"
     if result is None:
         return "incomplete"
     used, value = result
     assert 0 < used <= len(data)
-    assert _read_reply(data[: random.randrange(used)]) is None
-    assert repr(_read_reply(data[:used])) == repr(result)
+    assert parse_reply(data[: random.randrange(used)]) is None
+    assert repr(parse_reply(data[:used])) == repr(result)
     reference = hiredis.Reader()
     reference.feed(data[:used])
     try:

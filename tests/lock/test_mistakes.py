@@ -39,7 +39,11 @@ def misuse(instance, arguments):
 def misuse_every_class():
     arguments = [(), (None,), ("name",), (["name"],), ("name", 2), (None, None, None)]
     exported = [getattr(module, name) for module in INTERFACES for name in module.__all__]
-    classes = [one for one in all_classes() if one.__module__ == _core.__name__ or one in exported]
+    classes = [
+        one
+        for one in all_classes()
+        if str(one.__module__).startswith(_core.__name__) or one in exported
+    ]
     made = set()
     for cls in classes:
         variants = [cls]

@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastlock
-from fastlock._core import _metrics_with_hold_times
 from fastlock._metrics.snapshot import Figures
 from fastlock.testing import lose
+from tests.support.probes import metrics_with_hold_times
 from tests.support.waiting import wait_until
 
 
 def recorded(samples_ns):
-    return Figures.read(_metrics_with_hold_times(samples_ns)).histograms["lock_hold_time"]
+    return Figures.read(metrics_with_hold_times(samples_ns)).histograms["lock_hold_time"]
 
 
 def assert_summarises(histogram, samples_ns):

@@ -205,7 +205,7 @@ def test_a_client_frees_its_threads_sockets_and_memory(server, rival, ending):
     run_program(
         f"""
         import gc, os, fastlock
-        from fastlock._core import _live_allocations
+        from tests.support.probes import count_allocations
         from tests.support.waiting import wait_until
 
         def use():
@@ -217,12 +217,12 @@ def test_a_client_frees_its_threads_sockets_and_memory(server, rival, ending):
         def resources():
             return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
 
-        before, allocations = resources(), _live_allocations()
+        before, allocations = resources(), count_allocations()
         for _ in range(10):
             use()
         wait_until(lambda: resources() == before)
         # One more is left: the list of descriptors that a fork closes.
-        wait_until(lambda: (gc.collect(), _live_allocations())[1] <= allocations + 1)
+        wait_until(lambda: (gc.collect(), count_allocations())[1] <= allocations + 1)
         """,
         server.url,
     )

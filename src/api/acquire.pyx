@@ -1,0 +1,242 @@
+cimport cython
+from cpython.object cimport PyObject
+
+from fastlock._core.base.platform cimport clock_ns
+from fastlock._core.engine.engine cimport (
+    BUSY, DONE, GONE, UNAVAILABLE, Engine, LeaseSpec, Outcome, grant_is_fenced, grant_kind,
+    grant_levels, is_refused_locally, long_wait_ns_of, renew_uncollected, stage_acquire,
+    stage_reentry, timeout_ns_of,
+)
+from fastlock._core.runtime.cpython cimport reference_count
+from fastlock._core.api.kind cimport Kind
+from fastlock._core.api.options cimport NOT_GIVEN, Interrupt
+from fastlock._core.api.levels cimport link_level
+from fastlock._core.api.session cimport Session
+from fastlock._core.api.release cimport discard
+from fastlock._core.api.handles cimport make_hold
+from fastlock._core.api.self_waits cimport refuse_wait_on_own_hold, review_long_wait
+
+from fastlock._errors import FastlockError, Interrupted, LockTimeout
+
+
+@cython.final
+cdef class NamedTarget(KeyTarget):
+    cpdef Job acquire(self, AcquireOptions options):
+        cdef Acquire job = Acquire.__new__(Acquire)
+        job.target = self
+        job.options = options
+        return job
+
+
+@cython.final
+cdef class Acquire(Call):
+    cdef bint advance(self, Waiter waiter) except -1:
+        if self.request == NULL:
+            return self.start(waiter)
+        if not self.collect():
+            if self.is_interrupted():
+                self.abandon()
+                raise self.interruption()
+            if self.answer.waited_long and not self.reviewed:
+                self.review()
+            return False
+        self.stop_watching()
+        cdef Outcome outcome = self.answer.outcome
+        if self.answer.grant != NULL:
+            self.value = self.new_hold()
+            return True
+        if outcome == BUSY or (outcome == GONE and self.target.kind.is_alternative):
+            return self.end_busy()
+        if outcome == DONE and clock_ns() >= max(self.give_up_ns, self.options.deadline_ns):
+            self.answer.outcome = UNAVAILABLE
+            self.problem = b"the lease ran out before the caller could run"
+        elif outcome == DONE or outcome == GONE:  # What we won or re-entered is lost.
+            return self.start(waiter)
+        raise self.failure(self.target.name)
+
+    cdef bint is_interrupted(self) noexcept:
+        cdef Interrupt interrupt = self.options.interrupt
+        return interrupt is not None and interrupt.times_set != self.interrupts_before
+
+    cdef review(self):
+        self.reviewed = True
+        try:
+            review_long_wait(self.target, self.options)
+        except BaseException:
+            self.abandon()
+            raise
+
+    cdef object interruption(self):
+        return Interrupted(f"the wait for lock {self.target.name!r} was interrupted")
+
+    cdef bint end_busy(self) except -1:
+        if self.options.raises_when_busy:
+            raise busy_error(self.target)
+        return True
+
+    cdef bint start(self, Waiter waiter) except -1:
+        cdef NamedTarget target = self.target
+        cdef AcquireOptions options = self.options
+        cdef BaseHold writer = None
+        cdef bint waits = options.deadline_ns > options.called_ns
+        if options.interrupt is not None:
+            if options.interrupt.flag:
+                raise self.interruption()
+            self.interrupts_before = options.interrupt.times_set
+        cdef Session session = target.client._session()
+        self.handle = session
+
+        self.outer = None if target.kind.is_alternative else self.own_valid_hold(target.key)
+        # A RedLock's wait is many short ones, of which the engine sees none as long.
+        if self.outer is None and options.majority_key is not None:
+            if options.called_ns - options.call.called_ns >= long_wait_ns_of(session.engine):
+                self.review()
+        if self.outer is not None:
+            self.check_same_kind()
+        elif target.kind.other_side is not None:
+            writer = self.own_exclusive_side()
+        elif target.lock.kind.queues_locally and not waits:
+            if is_refused_locally(session.engine, &target.lock, options.called_ns):
+                return self.end_busy()
+        if self.outer is None and writer is None and waits and options.of_call().is_endless():
+            refuse_wait_on_own_hold(target, session, options)
+
+        self.stage(waiter, NULL if writer is None else writer.grant)
+        if options.interrupt is not None:
+            options.interrupt.waiting[self] = waiter
+            if self.is_interrupted():  # Since the check above.
+                waiter.wake()
+        return False
+
+    cdef stage(self, Waiter waiter, Grant* writer):
+        cdef AcquireOptions options = self.options
+        cdef Engine* engine = self.handle.engine
+        cdef LeaseSpec lease = LeaseSpec(options.lease_ms, options.max_hold_ns, options.min_hold_ns)
+        if lease.max_hold_ns == NOT_GIVEN:
+            lease.max_hold_ns = self.target.client.max_hold_ns
+        self.give_up_ns = self.give_up_ns or clock_ns() + timeout_ns_of(engine)
+        if self.outer is not None:
+            self.request = stage_reentry(engine, self.use(waiter), self.outer.grant, &lease)
+        else:  # The alternatives of one try share their options, whose address is their choice.
+            self.request = stage_acquire(
+                engine, self.use(waiter), &self.target.lock, &lease, options.deadline_ns,
+                <size_t><void*>options, writer,
+            )
+
+    cdef BaseHold own_valid_hold(self, object key):
+        if not self.target.reentrant:
+            return None
+        cdef BaseHold hold = <BaseHold>(<Session>self.handle).registry.top(self.options.owner, key)
+        while hold is not None and not hold.reentrant:
+            hold = <BaseHold>hold.below
+        if hold is None or hold.remaining_ns() == 0:
+            return None
+        if hold.renew_until_ns:
+            return hold
+        cdef Grant* grant = hold.grant
+        hold = None  # Only the registry's reference and users' may be counted.
+        return level_in_use(grant)
+
+    cdef BaseHold own_exclusive_side(self):
+        cdef Kind kind = self.target.kind
+        cdef BaseHold hold = self.own_valid_hold((self.target.name, kind.other_side))
+        if hold is not None and not kind.record.is_shared:
+            raise FastlockError(
+                f"the {kind.name} lock of {self.target.name!r} would wait for ever for the "
+                f"caller's own {kind.other_side} lock: release that first, or take the {kind.name} "
+                "lock first"
+            )
+        return hold
+
+    cdef check_same_kind(self):
+        if self.target.lock.is_fenced and not grant_is_fenced(self.outer.grant):
+            raise FastlockError(
+                f"lock {self.target.name!r} is held without a token, and re-entry cannot get one: "
+                "use fenced=True for the outer hold too"
+            )
+
+    cdef keep_running(self):
+        if self.request != NULL:
+            self.waiter.flush()
+            renew_uncollected(self.request)
+            self.stop_watching()
+
+    cdef BaseHold new_hold(self):
+        cdef Session session = <Session>self.handle
+        cdef BaseHold hold = make_hold(self.target, session, self.options)
+        hold.grant, self.answer.grant = self.answer.grant, NULL
+        hold.renew_until_ns = self.answer.renew_until_ns
+        hold.reentrant = self.target.reentrant
+        if grant_is_fenced(hold.grant):
+            token = self.answer.value if self.outer is None else self.outer.extras.token
+            hold.get_extras().token = token
+        if self.target.stripe is not None:
+            hold.get_extras().stripe = self.target.stripe
+        session.registry.add(hold)
+        link_level(hold, self.outer is not None)
+        self.outer = None
+        return hold
+
+    cdef stop_watching(self):
+        if self.options.interrupt is not None:
+            self.options.interrupt.waiting.pop(self, None)
+
+    cpdef abandon(self):
+        Call.abandon(self)
+        self.stop_watching()
+        if self.value is not None:
+            discard(<BaseHold>self.value)
+            self.value = None
+
+
+cdef BaseHold level_in_use(Grant* grant):
+    """None if the grant is a lease left behind: one that its owner shows no sign of knowing."""
+    cdef void** place = grant_levels(grant)
+    while place[0] != NULL and not is_in_use(place[0]):
+        place = &(<BaseHold>place[0]).next_level
+    if place[0] == NULL:
+        return None
+    cdef BaseHold hold = <BaseHold>place[0]
+    place[0] = hold.next_level  # Moved to the front, where the next re-entry finds it at once.
+    hold.next_level = grant_levels(grant)[0]
+    grant_levels(grant)[0] = <void*>hold
+    return hold
+
+
+cdef bint is_in_use(void* level) except -1:
+    """Takes a borrowed pointer, so that the only reference of ours is the registry's. An open
+    `with` block has a reference too."""
+    cdef Py_ssize_t references = reference_count(<PyObject*>level)
+    cdef BaseHold hold = <BaseHold>level
+    if hold.renew_until_ns:
+        return True
+    while hold.is_member():
+        hold = hold.whole()
+        if hold is None:
+            return False
+        # One reference is `hold` itself, and the registry no longer has one to a lost hold.
+        references = reference_count(<PyObject*>hold) - 1 + hold.lost
+    cdef Target target = None if hold.extras is None else hold.extras.taken_through
+    return references > 1 or (target is not None and target.has_lock_object)
+
+
+cdef object busy_error(Target target):
+    return LockTimeout(f"lock {target.name!r} was still busy when the wait ended")
+
+
+@cython.final
+cdef class Busy(Job):
+    def __cinit__(self, Target target not None, AcquireOptions options not None):
+        self.target = target
+        self.options = options
+
+    cdef bint advance(self, Waiter waiter) except -1:
+        if self.options.raises_when_busy:
+            raise busy_error(self.target)
+        return True
+
+
+def target_of(BaseHold hold not None):
+    """A target for the hold's key; None for a composite hold."""
+    if hold.grant != NULL:
+        return NamedTarget(hold.client, hold.name, <Kind>grant_kind(hold.grant).definition)

@@ -1,0 +1,43 @@
+# Jobs that are one request to an engine.
+
+cimport cython
+from libc.stdint cimport int64_t
+
+from fastlock._core.engine.engine cimport Answer, Caller, Request, Verb
+from fastlock._core.runtime.waiter cimport EngineHandle, Waiter
+from fastlock._core.runtime.job cimport Job
+from fastlock._core.api.target cimport ClientCore, KeyTarget
+
+
+cdef class Call(Job):
+    cdef EngineHandle handle
+    cdef Waiter waiter  # Keeps the request's wake-up alive.
+    cdef Request* request  # NULL when none is outstanding.
+    cdef Answer answer
+    cdef bytes problem
+
+    # Where to stage the request.
+    cdef Caller* use(self, Waiter waiter) noexcept
+    # True once `answer` is set.
+    cdef bint collect(self) except -1
+    cdef void withdraw(self) noexcept
+    cdef object failure(self, str name)
+
+
+# Ask about a lock, or break it. The result is the script's answer.
+@cython.final
+cdef class Query(Call):
+    cdef KeyTarget target
+    cdef Verb verb
+    cdef int64_t fingerprint
+
+
+# Sleep on an engine's wheel.
+@cython.final
+cdef class Pause(Call):
+    cdef int64_t until_ns
+
+
+@cython.final
+cdef class Close(Call):
+    cdef ClientCore client

@@ -1,0 +1,106 @@
+cimport cython
+
+from fastlock._core.base.platform cimport deallocate
+from fastlock._core.engine.engine cimport (
+    CALLING, DONE, FORCE, INSPECT, collect_answer, current_thread_role, stage_await_close,
+    stage_pause, stage_query, timeout_ns_of, withdraw_request,
+)
+
+import sys
+
+from fastlock._errors import ClientClosed, failure_of
+
+
+@cython.no_gc_clear
+cdef class Call(Job):
+    def __dealloc__(self):
+        self.withdraw()
+
+    cdef Caller* use(self, Waiter waiter) noexcept:
+        self.waiter = waiter
+        waiter.handle = self.handle
+        return &waiter.caller
+
+    cdef bint collect(self) except -1:
+        if self.handle.is_inherited():
+            raise ClientClosed("this call was begun before the process forked")
+        if not collect_answer(self.request, &self.answer):
+            return False
+        self.request = NULL
+        if self.answer.problem != NULL:
+            self.problem = self.answer.problem
+            deallocate(self.answer.problem)
+        return True
+
+    cdef void withdraw(self) noexcept:
+        cdef Request* request = self.request
+        if request != NULL and not self.handle.is_inherited():
+            self.request = NULL
+            self.waiter.flush()
+            withdraw_request(request)
+
+    cpdef abandon(self):
+        self.withdraw()
+        self.finished = True
+
+    cdef object failure(self, str name):
+        timeout_s = timeout_ns_of(self.handle.engine) / 1e9
+        return failure_of((<object>self.answer.outcome).name, name, self.problem, timeout_s)
+
+
+@cython.final
+cdef class Query(Call):
+    def __cinit__(self, KeyTarget target not None, Verb verb, int64_t fingerprint=0):
+        if verb != INSPECT and verb != FORCE:
+            raise ValueError("a query inspects or forces")
+        self.target = target
+        self.verb = verb
+        self.fingerprint = fingerprint
+
+    cdef bint advance(self, Waiter waiter) except -1:
+        if self.request == NULL:
+            self.handle = self.target.client._session()
+            self.request = stage_query(
+                self.handle.engine, self.use(waiter), &self.target.lock, self.verb, self.fingerprint
+            )
+            return False
+        if not self.collect():
+            return False
+        if self.answer.outcome != DONE:
+            raise self.failure(self.target.name)
+        self.value = self.answer.value
+        return True
+
+
+@cython.final
+cdef class Pause(Call):
+    def __cinit__(self, ClientCore client not None, int64_t until_ns):
+        self.handle = client._session()
+        self.until_ns = until_ns
+
+    cdef bint advance(self, Waiter waiter) except -1:
+        if self.request == NULL:
+            self.request = stage_pause(self.handle.engine, self.use(waiter), self.until_ns)
+            return False
+        return self.collect()
+
+
+@cython.final
+cdef class Close(Call):
+    def __cinit__(self, ClientCore client not None):
+        self.client = client
+
+    cdef bint only_gives_up(self) noexcept:
+        return True
+
+    cdef bint advance(self, Waiter waiter) except -1:
+        if sys.is_finalizing():  # The supervisor, which would answer, can no longer run.
+            return True
+        if self.request == NULL:
+            self.handle = self.client._session()
+            self.handle.begin_closing()
+            if current_thread_role() != CALLING:
+                return True
+            self.request = stage_await_close(self.handle.engine, self.use(waiter))
+            return False
+        return self.collect()

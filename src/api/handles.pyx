@@ -1,0 +1,100 @@
+cimport cython
+
+from fastlock._core.base.platform cimport NEVER
+from fastlock._core.runtime.cpython cimport calling_frame
+from fastlock._core.runtime.threads cimport run_blocking
+from fastlock._core.runtime.tasks cimport run_awaited
+from fastlock._core.api.options cimport lease_ms
+from fastlock._core.api.hold cimport Extras
+from fastlock._core.api.release cimport Extend, Release, enter_block, exit_job, release_of
+
+from asyncio import CancelledError, current_task
+
+
+cdef BaseHold make_hold(Target target, Session session, AcquireOptions options):
+    cdef BaseHold hold
+    if options.awaited:
+        hold = AsyncHold.__new__(AsyncHold)
+    else:
+        hold = Hold.__new__(Hold)
+    hold.client = target.client
+    hold.handle = session
+    hold.owner = options.owner
+    hold.key = target.key
+    hold.renew_until_ns = 0 if options.lease_ms else NEVER
+    if options.awaited and not options.cancel_on_lost:
+        hold.get_extras().spares_body = True
+    if options.on_lost is not None or options.min_hold_ns:
+        hold.get_extras().on_lost = options.on_lost
+        hold.extras.loop = options.loop
+        hold.extras.min_hold_ns = options.min_hold_ns
+    if options.lease_ms and target.has_lock_object:
+        hold.get_extras().taken_through = target
+    return hold
+
+
+@cython.final
+cdef class Hold(BaseHold):
+    """One acquisition of a lock."""
+
+    def unlock(self):
+        """Release, from any thread. A second call does nothing."""
+        run_blocking(release_of(self))
+
+    def extend(self, *, lease):
+        """Make the lock last for at least `lease` from now."""
+        run_blocking(Extend(self, lease_ms(lease)))
+
+    def __enter__(self):
+        enter_block(self)
+        self.note_block(calling_frame())
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        run_blocking(exit_job(self, error))
+
+
+@cython.final
+cdef class AsyncHold(BaseHold):
+    """One acquisition of a lock."""
+
+    def unlock(self):
+        """Release, from any task. A second call does nothing."""
+        return run_awaited(release_of(self))
+
+    def extend(self, *, lease):
+        """Make the lock last for at least `lease` from now."""
+        return run_awaited(Extend(self, lease_ms(lease)))
+
+    cdef enter_async(self, object task, bint just_won):
+        if not self.get_extras().spares_body:
+            self.extras.earlier_cancellations = task.cancelling()
+            self.extras.task = task
+        if just_won and not self.lost:
+            return
+        try:
+            enter_block(self)
+        except BaseException:
+            self.extras.task = None
+            raise
+
+    cdef Operation exit_async(self, object error):
+        cdef Release job = exit_job(self, error)
+        cdef Extras extras = self.extras
+        if extras is not None and extras.task is not None:
+            task, extras.task = extras.task, None
+            if extras.cancelled_task and task.uncancel() <= extras.earlier_cancellations:
+                if isinstance(error, CancelledError):
+                    job.cause = error
+        if isinstance(error, GeneratorExit):  # A coroutine that is being closed cannot wait.
+            job.abandon()
+            job = exit_job(self, error)
+        return run_awaited(job)
+
+    async def __aenter__(self):
+        self.enter_async(current_task(), False)
+        self.note_block(calling_frame())
+        return self
+
+    def __aexit__(self, kind, error, traceback):
+        return self.exit_async(error)

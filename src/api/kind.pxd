@@ -1,0 +1,19 @@
+# A kind of lock, as the files in fastlock/_kinds/ define it.
+
+cimport cython
+
+from fastlock._core.engine.engine cimport KindRecord
+
+
+# The flags are those of KindRecord, in engine/types.pxd.
+@cython.final
+cdef class Kind:
+    cdef KindRecord* record
+    cdef readonly str name
+    cdef readonly str channel_prefix
+    cdef readonly int strength  # Of two members of a multi-lock on one key, the stronger is kept.
+    cdef str other_side  # For a side of a read/write lock, the other's name; else None.
+    cdef bint is_alternative  # One of several of which a try takes any, so never re-entered.
+
+
+# Only for Python: tagged.

@@ -1,0 +1,56 @@
+cimport cython
+
+from fastlock._core.base.platform cimport deallocate
+from fastlock._core.base.buffer cimport Buffer, buffer_free
+from fastlock._core.engine.engine cimport (
+    PAUSE, Name, Script, Verb, kind_add_script, kind_new, name_new, put_tagged, script_add_key,
+    script_add_operand,
+)
+
+cdef list defined_kinds = []  # Keeps each alive for as long as its record.
+
+
+@cython.final
+cdef class Kind:
+    def __cinit__(
+        self, str name not None, str channel_prefix not None, *, int strength, str other_side=None,
+        str field_suffix="", bint queues_locally=False, bint lists_waiters=False,
+        bint has_channel_per_waiter=False, bint is_shared=False, bint is_alternative=False,
+    ):
+        self.name = name
+        self.channel_prefix = channel_prefix
+        self.strength = strength
+        self.other_side = other_side
+        self.is_alternative = is_alternative
+        self.record = kind_new(channel_prefix.encode(), field_suffix.encode())
+        self.record.definition = <void*>self
+        defined_kinds.append(self)
+        self.record.queues_locally = queues_locally
+        self.record.lists_waiters = lists_waiters
+        self.record.has_channel_per_waiter = has_channel_per_waiter
+        self.record.is_shared = is_shared
+
+    def set_script(
+        self, Verb verb, bint fenced, *, bytes source not None, bytes sha not None,
+        bytes action not None, list key_prefixes not None, list operands not None,
+    ):
+        """Only before the kind is first used."""
+        if not 0 <= verb < PAUSE:
+            raise ValueError(f"verb {verb} has no script")
+        cdef Script* script = kind_add_script(self.record, verb, fenced, source, sha, action)
+        for prefix in key_prefixes:
+            script_add_key(script, prefix)
+        for operand in operands:
+            script_add_operand(script, operand)
+
+
+def tagged(bytes prefix not None, bytes key not None):
+    """The name of a lock's helper key or channel."""
+    cdef Buffer text = Buffer(NULL, 0, 0)
+    cdef Name* name = name_new(b"", 0, key, len(key))
+    put_tagged(&text, prefix, name)
+    try:
+        return text.data[:text.size]
+    finally:
+        deallocate(name)
+        buffer_free(&text)

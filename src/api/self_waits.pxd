@@ -1,0 +1,14 @@
+# A wait behind a hold of this very process. Renewal would let such a deadlock block every other
+# process too, so it raises where it is certain, and is logged where it is only possible.
+#
+# All of this runs on the waiter's own stack.
+
+from fastlock._core.api.options cimport AcquireOptions
+from fastlock._core.api.session cimport Session
+from fastlock._core.api.target cimport KeyTarget
+
+# Before an endless wait. Holds of other owners are looked for only once it has grown long.
+cdef refuse_wait_on_own_hold(KeyTarget target, Session session, AcquireOptions options)
+
+# Raise if it is certain that the wait never ends, and otherwise log a local holder once.
+cdef review_long_wait(KeyTarget target, AcquireOptions options)

@@ -1,0 +1,139 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from fastlock._core.base.platform cimport NEVER, clock_ns
+from fastlock._core.base.buffer cimport Buffer, buffer_free
+from fastlock._core.engine.engine cimport grant_acquired_ns, put_holding_levels
+from fastlock._core.runtime.cpython cimport calling_frame
+from fastlock._core.runtime.owner cimport Owner, current_owner
+from fastlock._core.api.levels cimport Level
+from fastlock._core.api.session cimport running_sessions
+from fastlock._core.api.hold cimport BaseHold
+
+from asyncio import current_task
+
+from fastlock._errors import FastlockError
+from fastlock._log import log
+
+cdef enum:
+    MAX_LOGGED_WAITS = 1024
+
+cdef set logged_waits = set()  # Which hold was waited for, and where.
+
+
+cdef refuse_wait_on_own_hold(KeyTarget target, Session session, AcquireOptions options):
+    if not target.kind.record.is_shared:
+        refuse_wait_on_stack(session.registry.top(options.owner, target.key), options)
+    if target.kind.other_side is not None:
+        other_key = (target.name, target.kind.other_side)
+        refuse_wait_on_stack(session.registry.top(options.owner, other_key), options)
+
+
+cdef inline refuse_wait_on_stack(Level hold, AcquireOptions options):
+    while hold is not None:
+        refuse_certain_deadlock(<BaseHold>hold, options)
+        hold = hold.below
+
+
+cdef refuse_certain_deadlock(BaseHold level, AcquireOptions options):
+    """For an endless wait that `level` excludes."""
+    cdef BaseHold hold = level
+    cdef bint excludes = options.majority_key is None
+    if level.renew_until_ns != NEVER or level.remaining_ns() == 0:
+        return
+    while hold is not None:
+        # One server's vote keeps a RedLock out only as part of that RedLock's majority.
+        excludes = excludes or hold.key == options.majority_key
+        frame = hold.block_frame()
+        if excludes and frame is not None and is_waiting_frame(frame, options.awaited):
+            raise FastlockError(
+                f"lock {level.name!r} would wait for ever for the `with` block that the caller is "
+                f"inside{place_of(frame, ', at ')}: pass the hold down, or take a re-entrant lock "
+                "as the same owner"
+            )
+        hold = hold.whole()
+
+
+cdef bint is_waiting_frame(object wanted, bint awaited) except -1:
+    """Whether the frame cannot go on until this call returns. Those below a task can."""
+    outermost = None
+    if awaited:
+        task = current_task()
+        outermost = None if task is None else getattr(task.get_coro(), "cr_frame", None)
+        if outermost is None:
+            return False
+    frame = calling_frame()
+    while frame is not None and frame is not wanted and frame is not outermost:
+        frame = frame.f_back
+    return frame is wanted
+
+
+cdef review_long_wait(KeyTarget target, AcquireOptions options):
+    cdef AcquireOptions call = options.of_call()
+    cdef Holders holders = local_holders(target)
+    if call.is_endless():
+        for hold in holders.renewed:
+            refuse_certain_deadlock(hold, options)
+    if holders.owner is None or call.logged_wait:
+        return
+    call.logged_wait = True
+    place = place_of(calling_frame(), " at ")
+    if (target.name, holders.acquired_ns, place) not in logged_waits:
+        if len(logged_waits) >= MAX_LOGGED_WAITS:
+            logged_waits.clear()
+        logged_waits.add((target.name, holders.acquired_ns, place))
+        log.warning(
+            "%s has waited %.1f s%s for lock %r, which this very process holds: taken by %s%s. "
+            "If that holder waits for this caller, neither will ever go on",
+            current_owner().describe(), (clock_ns() - call.called_ns) / 1e9, place, target.name,
+            holders.owner.describe(), place_of(holders.frame, ", whose `with` block is at "),
+        )
+
+
+@cython.final
+@cython.internal
+cdef class Holders:
+    """It refers to no hold with a fixed lease, since that would let its owner re-enter it."""
+    cdef list renewed
+    cdef Owner owner  # This and the next two describe the last one found, as a rule the outermost.
+    cdef object frame
+    cdef int64_t acquired_ns
+
+    cdef add(self, BaseHold hold):
+        self.acquired_ns = grant_acquired_ns(hold.grant)
+        if hold.renew_until_ns:
+            self.renewed.append(hold)
+        while (whole := hold.whole()) is not None:
+            hold = whole
+        self.owner, self.frame = hold.owner, hold.block_frame()
+
+
+cdef Holders local_holders(KeyTarget target):
+    """The open holds of every client of the target's server that keep it out."""
+    cdef Session session
+    cdef Buffer found = Buffer(NULL, 0, 0)
+    cdef void* level
+    cdef size_t index
+    cdef Holders holders = Holders.__new__(Holders)
+    holders.renewed = []
+    for session in list(running_sessions):
+        if session.place != target.client._place or session.is_inherited():
+            continue
+        found.size = 0
+        put_holding_levels(session.engine, &target.lock, &found)
+        for index in range(found.size // sizeof(void*)):  # Nothing in this loop can run Python.
+            level = (<void**>found.data)[index]
+            while level != NULL:
+                holders.add(<BaseHold>level)
+                level = (<BaseHold>level).next_level
+    buffer_free(&found)
+    return holders
+
+
+cdef str place_of(object frame, str lead):
+    """The innermost line outside fastlock, after `lead`; or nothing if there is none."""
+    while frame is not None:
+        if frame.f_globals.get("__name__", "").partition(".")[0] != "fastlock":
+            return f"{lead}{frame.f_code.co_filename}:{frame.f_lineno}"
+        frame = frame.f_back
+    return ""

@@ -1,0 +1,26 @@
+# One engine, for one client in one process, and the calls by which the supervisor does for it
+# what needs Python.
+
+cimport cython
+
+from fastlock._core.runtime.waiter cimport EngineHandle
+from fastlock._core.api.registry cimport HoldRegistry
+
+cdef dict LOSS_REASONS
+
+# Keeps each alive while its engine's thread runs. A forked child therefore frees none of them.
+cdef set running_sessions
+
+
+# engine/engine.pxd says what the methods that only pass a call on are for.
+@cython.final
+cdef class Session(EngineHandle):
+    cdef str place  # Its client's.
+    cdef HoldRegistry registry
+    cdef list own_buffers
+    cdef list pooled_buffers
+    cdef object tell  # Called with (on_lost, hold, loop).
+    cdef object __weakref__
+
+
+# Only for Python: close_in_children, close_private.

@@ -1,0 +1,144 @@
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_FromObject
+
+from fastlock._core.base.platform cimport deallocate
+from fastlock._core.base.fork cimport fork_generation
+from fastlock._core.engine.engine cimport name_bytes, name_new, name_size
+from fastlock._core.runtime.owner cimport Owner
+from fastlock._core.api.levels cimport Level
+
+from _thread import RLock
+
+cdef enum:
+    MAX_NAME_BYTES = 4096
+
+
+cpdef str checked_name(object name, str what="a lock name"):
+    cdef Py_ssize_t size = 0
+    if not isinstance(name, str):
+        raise TypeError(f'{what} must be a str, such as "order:1001", not {type(name).__name__}')
+    PyUnicode_AsUTF8AndSize(name, &size)
+    if size == 0:
+        raise ValueError(f'{what} must not be empty: name what it guards, such as "order:1001"')
+    if size > MAX_NAME_BYTES:
+        raise ValueError(
+            f"{what} may have {MAX_NAME_BYTES} bytes of UTF-8, not {size}: use a digest of it"
+        )
+    return PyUnicode_FromObject(name)
+
+
+cdef refuse_second_init(object instance, bint initialised):
+    if initialised:
+        raise TypeError(f"this {type(instance).__name__} is already initialised: make a new one")
+
+
+cdef object uninitialised_error(object instance):
+    return TypeError(f"this {type(instance).__name__} has not had fastlock's __init__ called")
+
+
+cdef class ClientCore:
+    def __init__(self, bytes prefix, tuple groups, str place, int64_t max_hold_ns):
+        refuse_second_init(self, self.start_locks is not None)
+        self.start_locks = {}
+        self.max_hold_ns = max_hold_ns
+        self._place = place
+        self.prefix = prefix
+        self.groups = tuple([(group, group + ":") for group in groups])
+
+    cpdef Session _session(self):
+        if not self.has_session():
+            self.start_once()
+        return self.started
+
+    def _server_marks(self):
+        raise NotImplementedError
+
+    cdef bint has_session(self) except -1:
+        return self.started is not None and not self.started.is_inherited()
+
+    cdef start_once(self):
+        cdef Session session
+        if self.start_locks is None:
+            raise uninitialised_error(self)
+        with self.start_locks.setdefault(fork_generation, RLock()):
+            while not self.has_session():
+                session = self._start_session()
+                if self.has_session():
+                    session.begin_closing()
+                else:
+                    session.place = self._place
+                    self.started = session
+
+    cdef int group_of(self, str name) except -1:
+        for index, (group, stem) in enumerate(self.groups, 1):
+            if name.startswith(<str>stem) or name == group:
+                return index
+        return 0
+
+
+cdef class Target:
+    def __init__(self, ClientCore client, str name, object key):
+        refuse_second_init(self, self.client is not None)
+        self.client = client
+        self.name = name
+        self.key = key
+
+    cpdef Job acquire(self, AcquireOptions options):
+        raise NotImplementedError
+
+    def open_holds(self):
+        """Those in this process, whoever owns them."""
+        cdef Level hold
+        holds = []
+        for by_key in list(self.client._session().registry.by_owner.values()):
+            hold = by_key.get(self.key)
+            while hold is not None:
+                holds.append(hold)
+                hold = hold.below
+        return holds
+
+    def holds_of(self, Owner owner):
+        """The owner's holds that are still valid, newest first."""
+        cdef Level hold = self.client._session().registry.top(owner, self.key)
+        holds = []
+        while hold is not None:
+            holds.append(hold)
+            hold = hold.below
+        return [hold for hold in holds if hold.held]
+
+
+cdef class KeyTarget(Target):
+    def __init__(
+        self, ClientCore client not None, name, Kind kind not None, bint reentrant=True,
+        bint fenced=False, int64_t token_ttl_ms=0, stripe=None,
+    ):
+        refuse_second_init(self, self.client is not None)
+        self.prepare(client, checked_name(name), kind, reentrant)
+        self.lock.is_fenced = fenced
+        self.lock.token_ttl_ms = token_ttl_ms
+        self.stripe = stripe
+
+    cdef prepare(self, ClientCore client, str name, Kind kind, bint reentrant):
+        cdef Py_ssize_t size = 0
+        cdef const char* text = PyUnicode_AsUTF8AndSize(name, &size)
+        self.lock.name = name_new(client.prefix, len(client.prefix), text, size)
+        self.client = client
+        self.name = self.key = name
+        if kind.other_side is not None:
+            self.key = (name, kind.name)
+        self.kind = kind
+        self.reentrant = reentrant
+        self.lock.kind = kind.record
+        self.lock.metric_group = client.group_of(name) if client.groups else 0
+
+    def __dealloc__(self):
+        deallocate(self.lock.name)
+
+    @property
+    def redis_key(self):
+        if self.lock.name == NULL:
+            raise uninitialised_error(self)
+        return name_bytes(self.lock.name)[:name_size(self.lock.name)]
+
+    @property
+    def fenced(self):
+        return self.lock.is_fenced

@@ -1,0 +1,144 @@
+from fastlock._core.base.platform cimport (
+    NEVER, atomic_read, atomic_replace, clock_ns, current_processor, mutex_init, pollable_clear,
+    pollable_set, pthread_atfork, pthread_mutex_lock, pthread_mutex_t, pthread_mutex_unlock,
+    semaphore_new, semaphore_post, semaphore_wait,
+)
+from fastlock._core.base.list cimport list_append, list_first, list_init, list_move, list_remove
+
+cdef pthread_mutex_t wakeup_mutex
+cdef int threads_waking
+
+# Atomic. A woken thread that finds the GIL taken sleeps a second time, which costs more than a
+# whole call. So it first waits, briefly, for the thread that was woken before it to sleep again.
+# It spins rather than yields: on a busy machine a yield gives a whole time slice away.
+cdef int64_t stagger_until_ns = 0
+cdef volatile int stagger_processor = 0  # That thread's. Spinning there would only delay it.
+cdef int64_t STAGGER_NS = 20_000
+
+
+cdef void wakeups_init() noexcept nogil:
+    global threads_waking
+    threads_waking = 0
+    mutex_init(&wakeup_mutex)
+    list_init(&thread_queue.runnable)
+    thread_queue.is_draining = False
+
+
+cdef WakeupQueue* wakeup_signal(Wakeup* wakeup) noexcept nogil:
+    cdef WakeupQueue* queue = NULL
+    pthread_mutex_lock(&wakeup_mutex)
+    wakeup.is_signalled = True
+    if wakeup.state == SLEEPING:
+        wakeup.state = RUNNABLE
+        list_append(&wakeup.queue.runnable, &wakeup.link, wakeup)
+        if not wakeup.queue.is_draining:
+            queue = wakeup.queue
+            queue.is_draining = True
+            if queue != &thread_queue:
+                pollable_set(queue.fds)  # Under the mutex, which keeps the queue alive.
+    pthread_mutex_unlock(&wakeup_mutex)
+    return queue
+
+
+cdef bint wakeup_delegate_read(Wakeup* wakeup, void* delegated_read) noexcept nogil:
+    pthread_mutex_lock(&wakeup_mutex)
+    cdef bint sent = (
+        wakeup.state == SLEEPING and wakeup.queue == &thread_queue and not thread_queue.is_draining
+    )
+    if sent:
+        wakeup.delegated_read = delegated_read
+        wakeup.state = RUNNABLE
+        list_append(&thread_queue.runnable, &wakeup.link, wakeup)
+        thread_queue.is_draining = True
+    pthread_mutex_unlock(&wakeup_mutex)
+    return sent
+
+
+cdef bint wake_threads(int at_once, int arrived=0) noexcept nogil:
+    global threads_waking
+    cdef Wakeup* wakeup
+    cdef bint is_draining
+    while True:
+        pthread_mutex_lock(&wakeup_mutex)
+        threads_waking -= arrived
+        arrived = 0
+        wakeup = <Wakeup*>list_first(&thread_queue.runnable) if threads_waking < at_once else NULL
+        if wakeup != NULL:
+            list_remove(&wakeup.link)
+            wakeup.state = POSTED
+            threads_waking += 1
+        is_draining = thread_queue.is_draining = threads_waking > 0
+        pthread_mutex_unlock(&wakeup_mutex)
+        if wakeup == NULL:
+            return is_draining
+        semaphore_post(wakeup.semaphore)  # Its thread waits for this before it frees the wake-up.
+
+
+cdef int64_t stagger() noexcept nogil:
+    global stagger_processor
+    cdef int64_t until_ns, now_ns
+    cdef int processor = current_processor()
+    while True:
+        until_ns = atomic_read(&stagger_until_ns)
+        now_ns = clock_ns()
+        if now_ns >= until_ns and atomic_replace(&stagger_until_ns, until_ns, now_ns + STAGGER_NS):
+            stagger_processor = processor
+            return now_ns
+        if stagger_processor == processor:
+            return now_ns
+
+
+cdef void end_stagger() noexcept nogil:
+    atomic_replace(&stagger_until_ns, atomic_read(&stagger_until_ns), 0)
+
+
+cdef bint wakeup_arm(Wakeup* wakeup, WakeupQueue* queue) noexcept nogil:
+    pthread_mutex_lock(&wakeup_mutex)
+    cdef bint silent = not wakeup.is_signalled
+    wakeup.is_signalled = False
+    if silent:
+        wakeup.state = SLEEPING
+        wakeup.queue = queue
+    pthread_mutex_unlock(&wakeup_mutex)
+    return silent
+
+
+cdef WakeupState wakeup_disarm(Wakeup* wakeup) noexcept nogil:
+    pthread_mutex_lock(&wakeup_mutex)
+    cdef WakeupState state = wakeup.state
+    list_remove(&wakeup.link)
+    wakeup.state = AWAKE
+    wakeup.is_signalled = False
+    pthread_mutex_unlock(&wakeup_mutex)
+    return state
+
+
+cdef bint wakeup_wait(Wakeup* wakeup, int64_t timeout_ns) noexcept nogil:
+    if wakeup.semaphore == NULL:
+        wakeup.semaphore = semaphore_new()
+    if not wakeup_arm(wakeup, &thread_queue):
+        return False
+    cdef bint posted = semaphore_wait(wakeup.semaphore, timeout_ns)
+    if wakeup_disarm(wakeup) != POSTED:
+        return False
+    while not posted:
+        posted = semaphore_wait(wakeup.semaphore, NEVER)
+    return True
+
+
+cdef void queue_take_runnable(WakeupQueue* queue, ListNode* taken) noexcept nogil:
+    pthread_mutex_lock(&wakeup_mutex)
+    list_move(&queue.runnable, taken)
+    pthread_mutex_unlock(&wakeup_mutex)
+
+
+cdef void queue_end_draining(WakeupQueue* queue) noexcept nogil:
+    pthread_mutex_lock(&wakeup_mutex)
+    if list_first(&queue.runnable) == NULL:
+        pollable_clear(queue.fds)
+        queue.is_draining = False
+    pthread_mutex_unlock(&wakeup_mutex)
+
+
+wakeups_init()
+pthread_atfork(NULL, NULL, wakeups_init)

@@ -1,0 +1,273 @@
+# The one door to the engine. Each function takes the mutex itself, unless it says otherwise, and
+# none waits for the GIL. Outside engine/, an Engine, Name, Grant or Request is only a handle.
+#
+# A call goes in three steps. A `stage_` function builds a request on its Caller. `submit_staged`
+# hands over all that the Caller has staged, so that they travel in one batch. When the Caller's
+# wake-up is signalled, `collect_answer` takes the answer; or `withdraw_request` gives up at any
+# time. Every request ends in exactly one of those two.
+
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from fastlock._core.base.list cimport ListNode
+from fastlock._core.base.buffer cimport Buffer
+from fastlock._core.base.wakeup cimport Wakeup
+from fastlock._core.engine.metrics cimport Counter, Meter
+from fastlock._core.engine.types cimport (
+    ConnectionRole, Engine, Grant, GrantState, KindRecord, Name, Outcome, ReplicaPolicy, Request,
+    Verb,
+)
+from fastlock._core.engine.events cimport Event
+from fastlock._core.engine.net.rerouting cimport Route
+
+# Passed on to the layers above, which cimport nothing else from engine/.
+from fastlock._core.engine.metrics cimport (
+    LOCK_LEASE_EXPIRATIONS, LOCK_LOSSES_CLOSED, LOCK_LOSSES_GONE, LOCK_LOSSES_UNRENEWED,
+    MetricsData,
+)
+from fastlock._core.engine.types cimport (
+    BUSY, DONE, FORCE, GONE, INSPECT, LOST, PAUSE, RELEASED, SLOT_COUNT, UNAVAILABLE, Script,
+)
+from fastlock._core.engine.kinds cimport (
+    kind_add_script, kind_new, script_add_key, script_add_operand,
+)
+from fastlock._core.engine.keys cimport name_bytes, name_size, put_tagged
+from fastlock._core.engine.names cimport name_new
+from fastlock._core.engine.events cimport HOLD_LOST
+from fastlock._core.engine.loop cimport (
+    CALLING, RUNNING_ENGINE, SUPERVISING, current_thread_role, set_thread_role,
+)
+
+cdef struct EngineOptions:
+    const char* client_id  # CLIENT_ID_BYTES of them.
+    int64_t lease_ms
+    int64_t timeout_ns
+    int64_t retry_ns
+    bint follows_replicas
+    bint broadcasts
+
+# What the handshake found out about a connection.
+cdef struct ServerTraits:
+    bint has_one_server
+    bint answers_info
+    bint has_channels
+
+# One blocking call or awaited operation. Its own thread owns `staged`.
+cdef struct Caller:
+    Wakeup wakeup
+    ListNode staged
+
+cdef struct LockSpec:
+    Name* name  # From name_new. Each request gets a copy.
+    KindRecord* kind
+    bint is_fenced
+    int metric_group
+    int64_t token_ttl_ms  # 0: for ever.
+
+cdef struct LeaseSpec:
+    int64_t lease_ms  # 0: the watchdog's, renewed for up to max_hold_ns.
+    int64_t max_hold_ns
+    int64_t min_hold_ns
+
+cdef struct Answer:
+    Outcome outcome
+    int64_t value  # The script's.
+    char* problem  # NULL, or text that the caller must deallocate.
+    Grant* grant  # What an acquire or re-entry won, with a reference; NULL if it is lost already.
+    int64_t renew_until_ns  # For that grant.
+    bint waited_long  # Set while it is still PENDING.
+
+# -- Starting and ending
+
+# Its thread is not yet started.
+cdef Engine* engine_new(EngineOptions* options) noexcept nogil
+
+# Before it is started, for each metric group.
+cdef void engine_set_meter(Engine* engine, int group, Meter meter) noexcept nogil
+
+# Start its thread. Returns 0, or an errno.
+cdef int engine_start(Engine* engine) noexcept nogil
+
+# End all waits and holds. Releases get a moment to finish, and ENGINE_STOPPED follows.
+cdef void engine_begin_closing(Engine* engine) noexcept nogil
+
+# Once, after engine_begin_closing, and without the GIL. It answers each AWAIT_CLOSE.
+cdef void engine_join(Engine* engine) noexcept nogil
+
+# In place of closing, as the interpreter exits. Call it without the GIL.
+cdef void engine_prepare_for_exit(Engine* engine) noexcept nogil
+
+# Once its thread has ended and no Hold or call refers to it.
+cdef void engine_free(Engine* engine) noexcept nogil
+
+# -- Settings and figures
+
+cdef int64_t timeout_ns_of(Engine* engine) noexcept nogil
+
+# How long a connection that is owed a reply may stay silent.
+cdef int64_t silence_ns_of(Engine* engine, ConnectionRole role) noexcept nogil
+
+cdef int64_t long_wait_ns_of(Engine* engine) noexcept nogil
+
+# Whether any names can go in one call. Only a hint, so read without the mutex.
+cdef bint shares_calls(Engine* engine) noexcept nogil
+
+cdef void copy_metrics(Engine* engine, int group, void* destination) noexcept nogil
+
+# -- Calls. The `stage_` functions need no mutex. Whoever passes a grant keeps it alive meanwhile.
+
+# Whether a try that does not wait meets a valid holder in this client. It needs no request.
+cdef bint is_refused_locally(Engine* engine, LockSpec* lock, int64_t called_ns) noexcept nogil
+
+# The whole wait for a lock, until `deadline_ns`.
+#
+# Of acquires with the same `choice`, a kind's script may let only one win. `writer` is NULL, or the
+# owner's exclusive grant under which a shared one may enter.
+cdef Request* stage_acquire(
+    Engine* engine, Caller* caller, LockSpec* lock, LeaseSpec* lease, int64_t deadline_ns,
+    uint64_t choice, Grant* writer,
+) noexcept nogil
+
+# Add a level to a grant that is held.
+cdef Request* stage_reentry(
+    Engine* engine, Caller* caller, Grant* grant, LeaseSpec* lease
+) noexcept nogil
+
+# Release one level. The name stays taken until `min_hold_ns` after it was won.
+cdef Request* stage_release(
+    Engine* engine, Caller* caller, Grant* grant, int64_t min_hold_ns
+) noexcept nogil
+
+# Raise the expiry. With 0, it only asks the server whether the grant is still held.
+cdef Request* stage_extension(
+    Engine* engine, Caller* caller, Grant* grant, int64_t lease_ms
+) noexcept nogil
+
+# INSPECT or FORCE.
+cdef Request* stage_query(
+    Engine* engine, Caller* caller, LockSpec* lock, Verb verb, int64_t fingerprint
+) noexcept nogil
+
+# It is answered at `until_ns`.
+cdef Request* stage_pause(Engine* engine, Caller* caller, int64_t until_ns) noexcept nogil
+
+# It is answered when engine_join has run.
+cdef Request* stage_await_close(Engine* engine, Caller* caller) noexcept nogil
+
+# With `may_serve_alone`, and without the GIL, it may do the round trip on this thread.
+cdef void submit_staged(ListNode* staged, bint may_serve_alone) noexcept nogil
+
+# Submit, when more callers are about to. A single request is held back for theirs.
+#
+# If it is, this returns True, and the last of those callers must call flush_coalesced.
+cdef bint submit_coalescing(ListNode* staged) noexcept nogil
+
+cdef void flush_coalesced(Engine* engine) noexcept nogil
+
+# For a thread that wakes with a `delegated_read` in its Wakeup: it reads the reply to the hand-over
+# that makes it the holder.
+cdef void run_delegated_read(void* delegated_read) noexcept nogil
+
+# True once it is answered. The request must then not be used again.
+cdef bint collect_answer(Request* request, Answer* answer) noexcept nogil
+
+# Give up on a submitted request. What it wins is given back, and a release still goes out.
+cdef void withdraw_request(Request* request) noexcept nogil
+
+# Have what a submitted acquire wins renewed, though nobody may collect it for a while.
+cdef void renew_uncollected(Request* request) noexcept nogil
+
+# Signal, once each and oldest first, those that have waited for long_wait_ns_of.
+cdef void wake_long_waiters(Engine* engine) noexcept nogil
+
+# -- Grants, for a caller that has a reference
+
+# 0 unless it is valid. Once it has been 0, it stays so.
+cdef int64_t grant_remaining_ns(Engine* engine, Grant* grant) noexcept nogil
+
+# Set the end of its renewal. With 0, it is only checked from now on.
+cdef void grant_renew_until(Engine* engine, Grant* grant, int64_t until_ns) noexcept nogil
+
+# Move the end of its renewal no further than is needed to bring it into this range.
+cdef void grant_renew_within(
+    Engine* engine, Grant* grant, int64_t least_ns, int64_t most_ns
+) noexcept nogil
+
+# Nobody can release it any more. This only has that logged.
+cdef void grant_report_abandoned(Engine* engine, Grant* grant) noexcept nogil
+
+cdef void grant_drop_reference(Engine* engine, Grant* grant) noexcept nogil
+
+# The first level of each grant in this client that keeps `lock` out. Call it with the GIL.
+cdef void put_holding_levels(Engine* engine, LockSpec* lock, Buffer* levels) noexcept nogil
+
+# -- These read a grant without the mutex. A state never goes back, so a stale one is only old.
+
+
+cdef inline GrantState grant_state(Grant* grant) noexcept nogil:
+    return <GrantState>grant.state
+
+
+cdef inline Counter grant_loss(Grant* grant) noexcept nogil:
+    return <Counter>grant.loss
+
+
+cdef inline uint32_t grant_depth(Grant* grant) noexcept nogil:
+    return grant.depth
+
+
+cdef inline int64_t grant_acquired_ns(Grant* grant) noexcept nogil:
+    return grant.acquired_ns
+
+
+cdef inline bint grant_is_fenced(Grant* grant) noexcept nogil:
+    return grant.is_fenced
+
+
+cdef inline KindRecord* grant_kind(Grant* grant) noexcept nogil:
+    return grant.kind
+
+
+cdef inline Name* grant_name(Grant* grant) noexcept nogil:
+    return grant.name
+
+
+cdef inline void** grant_levels(Grant* grant) noexcept nogil:
+    """Where api/ keeps the first of the grant's open holds. The GIL owns it."""
+    return &grant.levels
+
+
+# -- For the supervisor. `node` is the index that came with an event.
+
+# Wait for events, without the GIL. Each must be passed to finish_event.
+cdef void take_events(Engine* engine, int64_t timeout_ns, ListNode* taken) noexcept nogil
+
+cdef void finish_event(Engine* engine, Event* event) noexcept nogil
+
+# With a RESCHEDULE event.
+cdef void wake_supervisor(Engine* engine) noexcept nogil
+
+# Take over a connected, non-blocking socket. False if it is not wanted any more.
+#
+# `tls` is NULL, or a reference to a Python object, which comes back with TLS_DROPPED.
+cdef bint attach_connection(
+    Engine* engine, int node, ConnectionRole role, int fd, void* tls, ServerTraits traits
+) noexcept nogil
+
+# Ends a CONNECT event. With a `rejection` other than PENDING, queued callers fail at once.
+cdef void end_connecting(
+    Engine* engine, int node, const char* problem, Outcome rejection
+) noexcept nogil
+
+# Drop the node's connections. They are asked for again when they are needed.
+cdef void reconnect(Engine* engine, int node) noexcept nogil
+
+# Ends a REFRESH_ROUTES event, and may also come unasked. With none, the routes stay.
+cdef void set_routes(Engine* engine, Route* routes, int count) noexcept nogil
+
+# `problem` is for callers whose write does not count. With no `policy`, only that changes.
+cdef void set_replica_policy(
+    Engine* engine, int node, ReplicaPolicy* policy, const char* problem
+) noexcept nogil
+
+# Have INFO sent though nothing is being written. REPLICATION_INFO_READ brings the reply.
+cdef void ask_replication_info(Engine* engine, int node) noexcept nogil

@@ -1,0 +1,32 @@
+# Acquiring: attempt, and when refused, sleep until a message, the holder's expiry or a second has
+# passed. For the kinds that queue in the process only the first waiter does so.
+
+from libc.stdint cimport int64_t
+
+from fastlock._core.engine.types cimport Connection, Engine, Name, Request
+
+# A try that can be refused without so much as a request being made.
+cdef bint refuse_locally(Engine* engine, Name* like, int group, int64_t started_ns) noexcept nogil
+
+# A try is refused locally or queued. A wait for a kind that queues locally is PARKED unless it is
+# first.
+cdef void start_acquire(Engine* engine, Request* request) noexcept nogil
+
+# One that is ASLEEP asks again. A PARKED one makes its last attempt, or times out.
+cdef void wait_timer_fired(Engine* engine, Request* request) noexcept nogil
+
+# It is not sent while grants are paused.
+cdef bint prepare_attempt(Engine* engine, Connection* conn, Request* request) noexcept nogil
+
+# Settles the release that it carried, which does not wait for replicas.
+cdef bint accept_attempt(Engine* engine, Request* request) noexcept nogil
+
+# A win begins the hold. A refusal ends in BUSY at the deadline; before that, the request listens to
+# the channel and sleeps.
+cdef void settle_acquire(Engine* engine, Request* request) noexcept nogil
+
+# An acquire or a re-entry has just been answered: record it, and let the next local waiter contend.
+cdef void end_acquisition(Engine* engine, Request* request) noexcept nogil
+
+# Give back whatever a failed acquire may have won or joined.
+cdef void retire_acquire(Engine* engine, Request* request) noexcept nogil

@@ -1,0 +1,204 @@
+from fastlock._core.base.platform cimport MS, deallocate
+from fastlock._core.engine.metrics cimport (
+    LOCK_ACQUIRE_TIME_ACQUIRED, LOCK_ACQUIRE_TIME_BUSY, LOCK_ACQUIRE_TIME_CANCELLED,
+    LOCK_ACQUIRE_TIME_FAILED, LOCK_LOSSES_GONE, LOCK_TIMEOUTS, LOCK_WAIT_QUEUE_SIZE, Distribution,
+    Meter, increment, record,
+)
+from fastlock._core.engine.types cimport (
+    ACQUIRE, ANSWER_BUSY, ANSWER_GONE, ANSWER_NAME_IN_USE, BACKING_OFF, BUSY, CANCELLED, DONE, GONE,
+    IN_FLIGHT, NAME_IN_USE, PARKED, PENDING, RUNNING, Grant, meter_of,
+)
+from fastlock._core.engine.names cimport name_find
+from fastlock._core.engine.net.request cimport (
+    MAX_PROMPT_RETRIES, conclude, enqueue, fail_and_retry, note_text, pop_request, resend, retire,
+    retry_later, sleep_until, survives_time_out,
+)
+from fastlock._core.engine.net.pubsub cimport listen, stop_listening
+from fastlock._core.engine.net.replication cimport grants_are_paused
+from fastlock._core.engine.locks.waiting cimport (
+    attempt, begin_waiting, earlier_leftover, join_waiters, leave_waiters, mark_parked_as_waiting,
+    note_leftover, note_rival, park, send_attempt,
+)
+from fastlock._core.engine.locks.lease cimport (
+    begin_holding, give_back, is_valid, lose, validity_end_ns,
+)
+from fastlock._core.engine.locks.release cimport settle_hand_over
+
+cdef int64_t LONGEST_SLEEP_NS = 900 * MS
+cdef int64_t POLL_NS = 100 * MS  # The longest sleep where the server refuses subscriptions.
+# Behind a local holder the contender asks the server only after this long. It does so at all
+# because the key can be deleted under the holder.
+cdef int64_t LOCAL_RECHECK_NS = 50 * MS
+
+
+cdef inline bint is_held_here(Engine* engine, Request* request) noexcept nogil:
+    cdef Grant* holder = request.grant.name.holder
+    return request.grant.kind.queues_locally and holder != NULL and is_valid(engine, holder)
+
+
+cdef bint refuse_locally(Engine* engine, Name* like, int group, int64_t started_ns) noexcept nogil:
+    cdef Name* name = name_find(engine, like)
+    if name == NULL or name.holder == NULL or not is_valid(engine, name.holder):
+        return False
+    record(&engine.meters[group], LOCK_ACQUIRE_TIME_BUSY, engine.now_ns - started_ns)
+    return True
+
+
+cdef void start_acquire(Engine* engine, Request* request) noexcept nogil:
+    cdef Name* name = request.grant.name
+    if engine.now_ns >= request.deadline_ns:
+        make_last_attempt(engine, request)
+    elif not request.grant.kind.queues_locally:
+        enqueue(engine, request)
+    else:
+        request.state = PARKED
+        join_waiters(name, request)
+        if name.contender == request:
+            contend(engine, request)
+        else:
+            park(engine, request)
+
+
+cdef void make_last_attempt(Engine* engine, Request* request) noexcept nogil:
+    # Only a valid local holder proves the lock busy. Otherwise the server must say.
+    if is_held_here(engine, request):
+        conclude(engine, request, BUSY)
+    else:
+        send_attempt(engine, request)
+
+
+cdef void review_parked(Engine* engine, Request* request) noexcept nogil:
+    cdef char* problem = request.grant.name.contender.problem
+    if request.waiting or engine.now_ns < request.give_up_ns:
+        leave_waiters(request.grant.name, request)
+        make_last_attempt(engine, request)
+    else:
+        if problem != NULL:
+            note_text(request, problem)
+        survives_time_out(engine, request)
+
+
+cdef void contend(Engine* engine, Request* request) noexcept nogil:
+    """The request has become the first local waiter."""
+    if is_held_here(engine, request):
+        begin_waiting(engine, request)
+        sleep_until(engine, request, min(request.deadline_ns, engine.now_ns + LOCAL_RECHECK_NS))
+    else:
+        attempt(engine, request)
+
+
+cdef void wait_timer_fired(Engine* engine, Request* request) noexcept nogil:
+    if request.state == PARKED:
+        review_parked(engine, request)
+    else:
+        attempt(engine, request)
+
+
+cdef bint prepare_attempt(Engine* engine, Connection* conn, Request* request) noexcept nogil:
+    if grants_are_paused(engine, conn.node):
+        fail_and_retry(engine, pop_request(&conn.queue), conn.node.replica_problem)
+        return False
+    if engine.now_ns < request.deadline_ns:
+        request.listed_on_server = request.grant.kind.lists_waiters
+    return True
+
+
+cdef bint accept_attempt(Engine* engine, Request* request) noexcept nogil:
+    if request.sent_ns >= request.deadline_ns:
+        request.listed_on_server = False  # A last attempt takes itself off the list.
+    return request.predecessor == NULL or settle_hand_over(engine, request)
+
+
+cdef void settle_acquire(Engine* engine, Request* request) noexcept nogil:
+    if request.value > 0:
+        settle_win(engine, request)
+    elif request.outcome != PENDING:
+        retire(engine, request)
+    elif request.value == ANSWER_GONE:  # Skipped, since another of its choice was won.
+        conclude(engine, request, GONE)
+    elif request.value == ANSWER_NAME_IN_USE:
+        conclude(engine, request, NAME_IN_USE)
+    else:
+        settle_refusal(engine, request, ANSWER_BUSY - request.value)
+
+
+cdef void settle_win(Engine* engine, Request* request) noexcept nogil:
+    cdef Name* name = request.grant.name
+    if request.outcome != PENDING or engine.now_ns >= validity_end_ns(request):
+        request.uncertain = True
+        fail_and_retry(engine, request, "the reply came after the lease had run out")
+        return
+    cdef Grant* ousted = name.holder
+    begin_holding(engine, request)
+    if request.grant.kind.queues_locally:
+        name.holder = request.grant
+        if name.contention != NULL:
+            name.contention.releases_to_skip = 0
+        if ousted != NULL:
+            lose(engine, ousted, LOCK_LOSSES_GONE)
+        mark_parked_as_waiting(engine, name)
+    conclude(engine, request, DONE)
+
+
+cdef void settle_refusal(Engine* engine, Request* request, int64_t expiry_ms) noexcept nogil:
+    cdef Name* name = request.grant.name
+    cdef Request* leftover = earlier_leftover(request.grant)
+    if leftover != NULL and engine.now_ns >= request.deadline_ns:
+        # Our own field may be all that is in the way, so the lock is not known to be busy.
+        note_text(request, "an earlier hold or attempt of this client is not yet given back")
+        request.prompt_retries += 1
+        if leftover.state == BACKING_OFF or request.prompt_retries > MAX_PROMPT_RETRIES:
+            retry_later(engine, request)
+        else:
+            resend(engine, request)
+        return
+    if name.holder == NULL:
+        note_rival(name).started_ns = 0
+    mark_parked_as_waiting(engine, name)
+    if engine.now_ns >= request.deadline_ns:
+        conclude(engine, request, BUSY)
+        return
+    begin_waiting(engine, request)
+    deallocate(request.problem)
+    request.problem = NULL
+    request.prompt_retries = 0
+    cdef bint may_have_missed_release = listen(engine, request)
+    cdef int64_t sleep_ns = min(expiry_ms + 1, LONGEST_SLEEP_NS // MS) * MS
+    if engine.channels_refused and not request.subscription.confirmed:
+        sleep_ns = min(sleep_ns, POLL_NS)
+    if may_have_missed_release or request.retry_pending:
+        attempt(engine, request)
+    else:
+        sleep_until(engine, request, min(request.deadline_ns, engine.now_ns + sleep_ns))
+
+
+cdef void end_acquisition(Engine* engine, Request* request) noexcept nogil:
+    cdef Grant* grant = request.grant
+    cdef Meter* meter = meter_of(engine, grant)
+    cdef Distribution distribution = LOCK_ACQUIRE_TIME_FAILED
+    if request.outcome == DONE:
+        distribution = LOCK_ACQUIRE_TIME_ACQUIRED
+    elif request.outcome == BUSY:
+        distribution = LOCK_ACQUIRE_TIME_BUSY
+        increment(meter, LOCK_TIMEOUTS, request.waiting)
+    elif request.outcome == CANCELLED:
+        distribution = LOCK_ACQUIRE_TIME_CANCELLED
+    if request.outcome != GONE:
+        record(meter, distribution, engine.now_ns - request.started_ns)
+    if request.waiting:
+        increment(meter, LOCK_WAIT_QUEUE_SIZE, -1)
+    if request.counted and request.outcome != DONE:
+        give_back(engine, grant, 0)
+
+    stop_listening(engine, request)
+    cdef bint was_contender = grant.name.contender == request
+    leave_waiters(grant.name, request)
+    if was_contender and engine.phase == RUNNING and grant.name.contender != NULL:
+        contend(engine, grant.name.contender)
+    if request.verb == ACQUIRE and request.state == IN_FLIGHT:
+        note_leftover(request)
+
+
+cdef void retire_acquire(Engine* engine, Request* request) noexcept nogil:
+    if request.outcome != DONE and (request.uncertain or request.listed_on_server):
+        give_back(engine, request.grant, request.lease_ms)

@@ -1,0 +1,108 @@
+from libc.stdint cimport int64_t
+
+from fastlock._core.base.platform cimport MS
+from fastlock._core.engine.metrics cimport (
+    HAND_OVERS, LOCK_LOSSES_CLOSED, LOCK_LOSSES_GONE, LOCK_LOSSES_UNRENEWED, increment,
+)
+from fastlock._core.engine.types cimport (
+    ASLEEP, BACKING_OFF, CLOSED, DONE, DRAINING, GONE, HAND_OVER, IN_HAND_OVER, LEAVE, LOST, PAUSE,
+    RELEASE, RELEASED, RUNNING, Grant, Name, meter_of, script_for, set_timer,
+)
+from fastlock._core.engine.net.request cimport (
+    answer, conclude, enqueue, request_new, resend, submit,
+)
+from fastlock._core.engine.net.replication cimport conclude_release
+from fastlock._core.engine.locks.waiting cimport (
+    TURN_MEMORY_NS, note_leftover, note_rival, retry_contender, send_attempt, turn_is_over,
+    yield_to_rivals,
+)
+from fastlock._core.engine.locks.lease cimport end_holding, is_valid, report_loss
+
+cdef int64_t MAX_RIVALS = 255
+
+
+cdef void start_release(Engine* engine, Request* request) noexcept nogil:
+    cdef Grant* grant = request.grant
+    cdef Name* name = grant.name
+    cdef bint valid = is_valid(engine, grant)
+    cdef Request* successor = name.contender
+
+    if grant.state == LOST:
+        # The field may outlast our trust in it, so it is still removed.
+        answer(engine, request, GONE)
+        if grant.loss == LOCK_LOSSES_UNRENEWED:  # A renewal may have run without counting.
+            grant.lease_until_ns = max(grant.lease_until_ns, engine.now_ns + engine.lease_ms * MS)
+    if engine.phase > DRAINING or (grant.state == LOST and grant.loss == LOCK_LOSSES_CLOSED):
+        conclude(engine, request, CLOSED)
+    elif not valid:
+        note_leftover(request)
+        enqueue(engine, request)
+    elif grant.depth > 1:
+        grant.depth -= 1
+        request.verb = LEAVE
+        enqueue(engine, request)
+    else:
+        end_holding(engine, grant, RELEASED)
+        if successor == NULL or not grant.kind.queues_locally:
+            enqueue(engine, request)
+        elif turn_is_over(engine, name):
+            yield_to_rivals(engine, request)
+            enqueue(engine, request)
+        elif (request.verb == RELEASE and successor.state == ASLEEP
+              and script_for(successor.grant, HAND_OVER) != NULL):
+            request.state = IN_HAND_OVER
+            set_timer(engine, &request.timer, request.give_up_ns)
+            successor.predecessor = request
+            send_attempt(engine, successor)
+        else:
+            enqueue(engine, request)
+
+
+cdef bint settle_hand_over(Engine* engine, Request* successor) noexcept nogil:
+    cdef Request* release = successor.predecessor
+    cdef bint handed_over = successor.value > 0
+    successor.predecessor = NULL
+    release.state = BACKING_OFF
+    release.value = handed_over
+    if handed_over:
+        increment(meter_of(engine, release.grant), HAND_OVERS, 1)
+        conclude_release(engine, release, DONE)
+    else:
+        settle_release(engine, release)
+        resend(engine, successor)
+    return handed_over
+
+
+cdef void settle_release(Engine* engine, Request* request) noexcept nogil:
+    cdef Grant* grant = request.grant
+    cdef Name* name = grant.name
+    cdef Request* reminder
+    cdef bint others_wait = request.value > 1 and grant.kind.queues_locally
+    if others_wait:
+        note_rival(name)
+    if others_wait or name.contender != NULL:
+        if turn_is_over(engine, name):
+            name.contention.started_ns = 0
+            name.contention.rivals = min(MAX_RIVALS, max(0, request.value - 1))
+            # The server counted this client among the listeners, and one rival wins right now.
+            name.contention.releases_to_skip = max(0, name.contention.rivals - 2)
+            yield_to_rivals(engine, request)
+        retry_contender(engine, name)
+    if others_wait and engine.phase == RUNNING:
+        # Keeps the name, and so its turn, for a lone caller that comes straight back.
+        reminder = request_new(engine, PAUSE, grant, engine.now_ns)
+        reminder.deadline_ns = engine.now_ns + TURN_MEMORY_NS
+        submit(engine, reminder)
+
+    # A missing field is no loss if an earlier send may have removed it, or if the work ended
+    # in time and only the release was late.
+    if (request.value <= 0 and grant.state == RELEASED and not request.uncertain
+            and engine.now_ns < grant.valid_until_ns):
+        report_loss(engine, grant, LOCK_LOSSES_GONE)
+        conclude(engine, request, GONE)
+    else:
+        conclude_release(engine, request, DONE)
+
+
+cdef void retry_release(Engine* engine, Request* request) noexcept nogil:
+    note_leftover(request)

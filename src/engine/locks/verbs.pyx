@@ -1,0 +1,96 @@
+from fastlock._core.engine.metrics cimport LOCK_LOSSES_GONE
+from fastlock._core.engine.types cimport (
+    ACQUIRE, ANSWER_NAME_IN_USE, ASLEEP, AWAIT_CLOSE, DONE, EXTEND, FORCE, INSPECT, JOINED, LEAVE,
+    LINGER, NAME_IN_USE, PAUSE, REENTER, RELEASE, RENEW, VERB_COUNT, Engine, Name, Request,
+)
+from fastlock._core.engine.net.request cimport conclude, enqueue, sleep_until
+from fastlock._core.engine.locks.waiting cimport handle_release_message, retry_contender
+from fastlock._core.engine.locks.lease cimport (
+    end_renewal, lose, prepare_renewal, settle_renewal, start_on_hold,
+)
+from fastlock._core.engine.locks.release cimport retry_release, settle_release, start_release
+from fastlock._core.engine.locks.acquire cimport (
+    accept_attempt, end_acquisition, prepare_attempt, retire_acquire, settle_acquire, start_acquire,
+    wait_timer_fired,
+)
+
+cdef VerbHandlers table[VERB_COUNT]
+
+
+cdef VerbHandlers* verb_table() noexcept nogil:
+    return table
+
+
+cdef void settle_query(Engine* engine, Request* request) noexcept nogil:
+    conclude(engine, request, NAME_IN_USE if request.value == ANSWER_NAME_IN_USE else DONE)
+
+
+cdef void settle_force(Engine* engine, Request* request) noexcept nogil:
+    cdef Name* name = request.grant.name
+    if request.fingerprint and request.value != ANSWER_NAME_IN_USE:
+        if request.value > 0 and name.holder != NULL:
+            lose(engine, name.holder, LOCK_LOSSES_GONE)
+        retry_contender(engine, name)
+        request.value |= request.uncertain  # An earlier send may have done it.
+    settle_query(engine, request)
+
+
+cdef void start_pause(Engine* engine, Request* request) noexcept nogil:
+    sleep_until(engine, request, request.deadline_ns)
+
+
+cdef void end_pause(Engine* engine, Request* request) noexcept nogil:
+    conclude(engine, request, DONE)
+
+
+cdef void await_close(Engine* engine, Request* request) noexcept nogil:
+    request.state = ASLEEP
+    if engine.phase == JOINED:
+        conclude(engine, request, DONE)
+
+
+cdef void fill_table() noexcept nogil:
+    cdef VerbHandlers* verb = &table[<int>ACQUIRE]
+    verb.start = start_acquire
+    verb.prepare = prepare_attempt
+    verb.accept = accept_attempt
+    verb.settle = settle_acquire
+    verb.on_answer = end_acquisition
+    verb.on_retire = retire_acquire
+    verb.on_timer = wait_timer_fired
+    verb.on_message = handle_release_message
+    verb.is_cancellable = verb.needs_replicas = True
+
+    verb = &table[<int>LINGER]
+    verb.start = start_release
+    verb.settle = settle_release
+    verb.gives_back = verb.runs_while_closing = True
+    table[<int>RELEASE] = verb[0]
+    table[<int>RELEASE].on_retry = retry_release
+
+    verb = &table[<int>LEAVE]
+    verb.start = start_on_hold
+    verb.settle = settle_renewal
+    verb.needs_replicas = True
+    table[<int>REENTER] = table[<int>EXTEND] = table[<int>RENEW] = verb[0]
+    table[<int>REENTER].on_answer = end_acquisition
+    table[<int>REENTER].is_cancellable = True
+    table[<int>EXTEND].prepare = table[<int>RENEW].prepare = prepare_renewal
+    table[<int>RENEW].on_retire = end_renewal
+    table[<int>RENEW].is_background = True
+
+    table[<int>INSPECT].start = table[<int>FORCE].start = enqueue
+    table[<int>INSPECT].settle = settle_query
+    table[<int>FORCE].settle = settle_force
+    table[<int>FORCE].is_cancellable = True
+
+    table[<int>PAUSE].start = start_pause
+    table[<int>PAUSE].on_timer = end_pause
+    table[<int>PAUSE].is_cancellable = True
+
+    verb = &table[<int>AWAIT_CLOSE]
+    verb.start = await_close
+    verb.is_cancellable = verb.runs_while_closing = True
+
+
+fill_table()

@@ -1,0 +1,58 @@
+# Local waiters, and when they ask the server.
+#
+# For a kind that queues in the process, only the first waiter for a name, its contender, makes
+# attempts. A client that keeps winning a contended lock has a turn. Then it really releases, and
+# its waiters yield for long enough that a waiter elsewhere, visible or not, can get in. They yield
+# again at one release per further rival, or the clients that the server tells first would always
+# win.
+
+from libc.stdint cimport int64_t
+
+from fastlock._core.engine.types cimport Contention, Engine, Grant, Name, Request
+
+cdef int64_t TURN_MEMORY_NS  # How long a name with rivals is remembered unused.
+
+# At the back of the name's local queue. The first is its contender.
+cdef void join_waiters(Name* name, Request* request) noexcept nogil
+
+cdef void leave_waiters(Name* name, Request* request) noexcept nogil
+
+# It has found the lock busy. From now on it rides out outages until its deadline.
+cdef void begin_waiting(Engine* engine, Request* request) noexcept nogil
+
+# Until the lock is known to be busy, a parked request times out like an attempt.
+cdef void park(Engine* engine, Request* request) noexcept nogil
+
+# The lock is known to be busy, so every parked request now waits until its own deadline.
+#
+# Those not yet marked are the newest, so the walk starts at the back of the queue.
+cdef void mark_parked_as_waiting(Engine* engine, Name* name) noexcept nogil
+
+# Ask the server, or stay ASLEEP until this client has finished yielding to rivals.
+cdef void attempt(Engine* engine, Request* request) noexcept nogil
+
+# Ask the server now.
+cdef void send_attempt(Engine* engine, Request* request) noexcept nogil
+
+# The lock may have become free.
+cdef void retry_contender(Engine* engine, Name* name) noexcept nogil
+
+# A sleeping waiter's channel has had a message or been confirmed.
+cdef void handle_release_message(Engine* engine, Request* waiter) noexcept nogil
+
+# Another client wants this name.
+cdef Contention* note_rival(Name* name) noexcept nogil
+
+# Whether this client has kept the name from others for long enough. It starts the turn if none has
+# begun.
+cdef bint turn_is_over(Engine* engine, Name* name) noexcept nogil
+
+# Local waiters for this request's name make no attempt for a moment.
+cdef void yield_to_rivals(Engine* engine, Request* request) noexcept nogil
+
+# Until this request ends, its field may be on the server though no caller holds it.
+cdef void note_leftover(Request* request) noexcept nogil
+
+# A leftover that began before this grant, or NULL. Later ones do not count, so that a stream of
+# them cannot keep a caller from its answer.
+cdef Request* earlier_leftover(Grant* grant) noexcept nogil

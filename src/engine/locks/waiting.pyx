@@ -1,0 +1,123 @@
+from fastlock._core.base.platform cimport MS
+from fastlock._core.base.list cimport ListNode, is_listed, list_append, list_init, list_remove
+from fastlock._core.engine.metrics cimport LOCK_WAIT_QUEUE_SIZE, increment
+from fastlock._core.engine.types cimport ASLEEP, IN_FLIGHT, RUNNING, meter_of, set_timer
+from fastlock._core.engine.names cimport contention_of
+from fastlock._core.engine.net.request cimport connection_for, enqueue, sleep_until
+
+cdef int64_t TURN_NS = 8 * MS
+cdef int64_t UNRIVALLED_TURN_NS = 40 * MS
+cdef int64_t YIELD_NS = MS  # Besides two round trips, and up to a tick of the wheel.
+TURN_MEMORY_NS = 100 * MS
+
+
+cdef void join_waiters(Name* name, Request* request) noexcept nogil:
+    if name.contender == NULL:
+        name.contender = request
+        list_init(&request.in_name)
+        request.in_name.item = request
+    else:
+        list_append(&name.contender.in_name, &request.in_name, request)
+
+
+cdef void leave_waiters(Name* name, Request* request) noexcept nogil:
+    if name.contender == request:
+        name.contender = <Request*>request.in_name.next.item
+        if name.contender == request:
+            name.contender = NULL
+    list_remove(&request.in_name)
+
+
+cdef void begin_waiting(Engine* engine, Request* request) noexcept nogil:
+    if not request.waiting:
+        request.waiting = True
+        increment(meter_of(engine, request.grant), LOCK_WAIT_QUEUE_SIZE, 1)
+
+
+cdef void park(Engine* engine, Request* request) noexcept nogil:
+    cdef Request* contender = request.grant.name.contender
+    if request.grant.name.holder != NULL or (contender.waiting and contender.state == ASLEEP):
+        mark_parked_as_waiting(engine, request.grant.name)
+    else:
+        set_timer(engine, &request.timer, min(request.deadline_ns, request.give_up_ns))
+
+
+cdef void mark_parked_as_waiting(Engine* engine, Name* name) noexcept nogil:
+    cdef Request* request = name.contender
+    while request != NULL:
+        request = <Request*>request.in_name.previous.item
+        if request.waiting or request == name.contender:
+            break
+        begin_waiting(engine, request)
+        set_timer(engine, &request.timer, request.deadline_ns)
+
+
+cdef void attempt(Engine* engine, Request* request) noexcept nogil:
+    cdef Contention* contention = request.grant.name.contention
+    cdef int64_t yield_until_ns = 0
+    if contention != NULL:
+        yield_until_ns = min(request.deadline_ns, contention.yield_until_ns)
+    if engine.now_ns < yield_until_ns:
+        begin_waiting(engine, request)
+        sleep_until(engine, request, yield_until_ns)
+    else:
+        send_attempt(engine, request)
+
+
+cdef void send_attempt(Engine* engine, Request* request) noexcept nogil:
+    if request.waiting:
+        request.give_up_ns = max(request.deadline_ns, engine.now_ns + engine.timeout_ns)
+    request.retry_pending = False
+    enqueue(engine, request)
+
+
+cdef void retry_contender(Engine* engine, Name* name) noexcept nogil:
+    cdef Request* contender = name.contender
+    if contender == NULL or engine.phase != RUNNING:
+        return
+    if contender.state == ASLEEP:
+        attempt(engine, contender)
+    elif contender.state == IN_FLIGHT:
+        contender.retry_pending = True
+
+
+cdef void handle_release_message(Engine* engine, Request* waiter) noexcept nogil:
+    cdef Contention* contention = waiter.grant.name.contention
+    if (contention != NULL and contention.releases_to_skip
+            and engine.now_ns >= contention.yield_until_ns):
+        contention.releases_to_skip -= 1
+        yield_to_rivals(engine, waiter)
+    attempt(engine, waiter)
+
+
+cdef Contention* note_rival(Name* name) noexcept nogil:
+    cdef Contention* contention = contention_of(name)
+    contention.rivals = max(1, contention.rivals)
+    return contention
+
+
+cdef bint turn_is_over(Engine* engine, Name* name) noexcept nogil:
+    cdef Contention* contention = contention_of(name)
+    if contention.started_ns == 0:
+        contention.started_ns = engine.now_ns
+    cdef int64_t turn_ns = TURN_NS if contention.rivals else UNRIVALLED_TURN_NS
+    return engine.now_ns - contention.started_ns > turn_ns
+
+
+cdef void yield_to_rivals(Engine* engine, Request* request) noexcept nogil:
+    cdef int64_t round_trip_ns = min(TURN_MEMORY_NS, connection_for(engine, request).round_trip_ns)
+    request.grant.name.contention.yield_until_ns = engine.now_ns + 2 * round_trip_ns + YIELD_NS
+
+
+cdef void note_leftover(Request* request) noexcept nogil:
+    if not is_listed(&request.in_leftovers):
+        list_append(&contention_of(request.grant.name).leftovers, &request.in_leftovers, request)
+
+
+cdef Request* earlier_leftover(Grant* grant) noexcept nogil:
+    if grant.name.contention == NULL:
+        return NULL
+    cdef ListNode* link = grant.name.contention.leftovers.next
+    while link.item != NULL and (<Request*>link.item).grant.number >= grant.number:
+        link = link.next
+    return <Request*>link.item

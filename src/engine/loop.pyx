@@ -1,0 +1,236 @@
+from libc.stdint cimport int64_t
+from posix.unistd cimport usleep
+
+from fastlock._core.base.platform cimport (
+    MS, NEVER, POLLIN, POLLOUT, POLLRDHUP, SECOND, poll, pollable_clear, pollfd,
+)
+from fastlock._core.base.list cimport ListNode, list_append, list_first, list_move, list_remove
+from fastlock._core.base.buffer cimport Buffer, buffer_free, put
+from fastlock._core.base.wheel cimport Timer, wheel_next_ms, wheel_pop
+from fastlock._core.engine.types cimport (
+    ACQUIRE, ASLEEP, AWAIT_CLOSE, BACKING_OFF, CLOSED, COMMANDING, DONE, DRAINING, GRANT_TIMER,
+    JOINED, PARKED, PENDING, REPLICATING, REQUEST_TIMER, ROLE_COUNT, RUNNING, STOPPED,
+    SUBSCRIPTION_TIMER, Connection, Grant, Request, Subscription, engine_lock, engine_unlock,
+    gives_back, handlers_of,
+)
+from fastlock._core.engine.events cimport ENGINE_STOPPED, emit
+from fastlock._core.engine.net.routing cimport ask_for_connections, check_grants_now, mark_broken
+from fastlock._core.engine.net.request cimport conclude, end_coalescing, resend, survives_time_out
+from fastlock._core.engine.net.pubsub cimport end_subscription, subscription_timer_fired
+from fastlock._core.engine.net.replication cimport check_release, has_replica_check
+from fastlock._core.engine.net.batch cimport has_batch
+from fastlock._core.engine.net.connection cimport (
+    RECEIVE, SEND, connection_drop, exchange, fill_output, is_usable,
+)
+from fastlock._core.engine.locks.lease cimport grant_timer_fired
+
+cdef enum:
+    MAX_TIMERS_AT_ONCE = 512  # Callers get the mutex between such runs.
+
+cdef int64_t LONGEST_DRAIN_NS = SECOND
+
+cdef extern from * nogil:
+    """static __thread int thread_role;"""
+    int thread_role
+
+cdef struct Watched:
+    Buffer fds  # pollfd structs; the first is the wakeup.
+    Buffer conns  # The Connection* of each.
+
+
+cdef void request_timer_fired(Engine* engine, Request* request) noexcept nogil:
+    if request.state == PARKED or request.state == ASLEEP:
+        handlers_of(request).on_timer(engine, request)
+    elif request.state == BACKING_OFF:
+        resend(engine, request)
+    elif request.state == REPLICATING:
+        check_release(engine, request)
+    else:
+        survives_time_out(engine, request)
+
+
+cdef void fire_timers(Engine* engine, int limit) noexcept nogil:
+    cdef Timer* timer
+    for _ in range(limit):
+        timer = wheel_pop(&engine.wheel, engine.now_ns // MS)
+        if timer == NULL:
+            return
+        if timer.kind == GRANT_TIMER:
+            grant_timer_fired(engine, <Grant*>timer)
+        elif timer.kind == REQUEST_TIMER:
+            request_timer_fired(engine, <Request*>timer)
+        elif timer.kind == SUBSCRIPTION_TIMER:
+            subscription_timer_fired(engine, timer)
+        else:
+            mark_broken(engine, <Connection*>timer, "the server stopped answering")
+
+
+cdef void watch(Watched* watched, int fd, short events, Connection* conn) noexcept nogil:
+    cdef pollfd entry = pollfd(fd, events, 0)
+    put(&watched.fds, <char*>&entry, sizeof(pollfd))
+    put(&watched.conns, <char*>&conn, sizeof(Connection*))
+
+
+cdef void serve_connection(Engine* engine, Connection* conn, Watched* watched) noexcept nogil:
+    if conn.is_broken and not conn.io_in_progress:
+        connection_drop(engine, conn)
+    if is_usable(engine, conn):
+        fill_output(engine, conn)
+        if conn.output.size:
+            exchange(engine, conn, SEND)
+    if is_usable(engine, conn):
+        engine.wakeup_needed |= has_batch(engine, conn) or has_replica_check(engine, conn)
+        # An idle command connection is watched only for a hang-up: a lone caller's reply must not
+        # wake this thread.
+        watch(watched, conn.fd, POLLRDHUP | (POLLOUT if conn.output.size else 0)
+              | (POLLIN if conn.pending_replies.size or conn.role != COMMANDING else 0), conn)
+    elif conn.io_in_progress and not conn.is_broken:
+        watch(watched, conn.fd, POLLRDHUP, conn)
+
+
+cdef int sleep_time_ms(Engine* engine) noexcept nogil:
+    cdef int64_t now_ms = engine.now_ns // MS
+    # An alarm is kept even if its timer was cancelled. Otherwise every lone call would have to
+    # wake this thread to tell it of a timeout.
+    if engine.alarm_ms <= now_ms:
+        engine.alarm_ms = wheel_next_ms(&engine.wheel)
+    if engine.wakeup_needed or engine.conn_with_work != NULL or engine.wheel.sweeping != NULL:
+        return 0
+    if engine.phase == DRAINING or engine.now_ns < engine.ticking_until_ns:
+        return 1
+    # poll does not count suspend, after which holders must soon be told.
+    return -1 if engine.alarm_ms == NEVER else min(1000, max(0, engine.alarm_ms - now_ms))
+
+
+cdef void run_once(Engine* engine, Watched* watched) noexcept nogil:
+    cdef int index = 0, role
+    fire_timers(engine, MAX_TIMERS_AT_ONCE)
+    if engine.now_ns >= engine.coalesce_until_ns:
+        end_coalescing(engine)
+    engine.wakeup_needed = False
+    engine.conn_with_work = NULL
+    watched.fds.size = watched.conns.size = 0
+    watch(watched, engine.wakeup_fds[0], POLLIN, NULL)
+    while index < engine.node_count:
+        for role in range(ROLE_COUNT):
+            serve_connection(engine, &engine.nodes[index].conns[role], watched)
+        ask_for_connections(engine, engine.nodes[index])
+        index += 1
+
+    cdef pollfd* fds = <pollfd*>watched.fds.data
+    cdef int count = watched.fds.size // sizeof(pollfd)
+    cdef int timeout_ms = sleep_time_ms(engine)
+    engine.sleeping = timeout_ms != 0
+    engine_unlock(engine)
+    poll(fds, count, timeout_ms)
+    if fds[0].revents:
+        pollable_clear(engine.wakeup_fds)
+    engine_lock(engine)
+    engine.sleeping = False
+
+    cdef Connection* conn
+    for index in range(1, count):
+        conn = (<Connection**>watched.conns.data)[index]
+        if fds[index].revents & ~POLLOUT and is_usable(engine, conn):
+            exchange(engine, conn, RECEIVE)
+
+
+cdef bint has_work_to_finish(Engine* engine) noexcept nogil:
+    """Whether anything is still being given back, or may have to be."""
+    cdef ListNode* link = engine.requests.next
+    cdef Request* request
+    while link.item != NULL:
+        request = <Request*>link.item
+        if gives_back(request) or (request.verb == ACQUIRE and request.outcome != PENDING):
+            return True
+        link = link.next
+    return False
+
+
+cdef void conclude_all(Engine* engine, bint releases_too) noexcept nogil:
+    cdef ListNode pending
+    cdef Request* request
+    list_move(&engine.requests, &pending)
+    while list_first(&pending) != NULL:
+        request = <Request*>list_first(&pending)
+        list_remove(&request.in_engine)
+        list_append(&engine.requests, &request.in_engine, request)
+        if request.verb == AWAIT_CLOSE:
+            if engine.phase == JOINED:
+                conclude(engine, request, DONE)
+        elif releases_too or not gives_back(request):
+            conclude(engine, request, CLOSED)
+
+
+cdef void begin_closing(Engine* engine) noexcept nogil:
+    if engine.phase == RUNNING:
+        engine.phase = DRAINING
+        engine.finishing = True
+        engine.drain_until_ns = engine.now_ns + min(engine.timeout_ns, LONGEST_DRAIN_NS)
+        conclude_all(engine, False)
+        check_grants_now(engine, NULL)
+        while engine.wheel.sweeping != NULL:
+            fire_timers(engine, MAX_TIMERS_AT_ONCE)
+
+
+cdef void stop(Engine* engine) noexcept nogil:
+    cdef int index, role
+    cdef Connection* conn
+    engine.phase = STOPPED
+    for index in range(engine.node_count):
+        for role in range(ROLE_COUNT):
+            conn = &engine.nodes[index].conns[role]
+            while conn.io_in_progress:
+                sleep_unlocked(engine)
+            if conn.fd >= 0:
+                connection_drop(engine, conn)
+    conclude_all(engine, True)
+    while list_first(&engine.subscriptions) != NULL:
+        end_subscription(engine, <Subscription*>list_first(&engine.subscriptions))
+    emit(engine, ENGINE_STOPPED, NULL)
+
+
+cdef void sleep_unlocked(Engine* engine) noexcept nogil:
+    engine_unlock(engine)
+    usleep(1000)
+    engine_lock(engine)
+
+
+cdef void* run_engine(void* argument) noexcept nogil:
+    set_thread_role(RUNNING_ENGINE)
+    cdef Engine* engine = <Engine*>argument
+    cdef Watched watched = Watched(Buffer(NULL, 0, 0), Buffer(NULL, 0, 0))
+    engine_lock(engine)
+    while engine.phase == RUNNING or (
+        engine.now_ns < engine.drain_until_ns and has_work_to_finish(engine)
+    ):
+        run_once(engine, &watched)
+    stop(engine)
+    engine_unlock(engine)
+    buffer_free(&watched.fds)
+    buffer_free(&watched.conns)
+    return NULL
+
+
+cdef void prepare_for_exit(Engine* engine) noexcept nogil:
+    cdef int64_t until_ns = engine.now_ns + min(engine.timeout_ns, LONGEST_DRAIN_NS)
+    cdef int index, role
+    cdef Connection* conn
+    engine.finishing = engine.wakeup_needed = True
+    while engine.now_ns < until_ns and has_work_to_finish(engine):
+        sleep_unlocked(engine)
+    engine.exiting = engine.wakeup_needed = True
+    for index in range(engine.node_count):
+        for role in range(ROLE_COUNT):
+            conn = &engine.nodes[index].conns[role]
+            while conn.io_in_progress and conn.tls != NULL:
+                sleep_unlocked(engine)
+
+
+cdef ThreadRole current_thread_role() noexcept nogil:
+    return <ThreadRole>thread_role
+
+
+cdef void set_thread_role(ThreadRole role) noexcept nogil:
+    global thread_role
+    thread_role = role

@@ -1,0 +1,27 @@
+# Makes and frees the records of lock names and of grants.
+
+from fastlock._core.engine.types cimport Contention, Engine, Grant, KindRecord, Name
+
+
+# Needs no mutex: the name is private until it is interned.
+cdef Name* name_new(
+    const char* prefix, size_t prefix_size, const char* text, size_t text_size
+) noexcept nogil
+
+# Needs no mutex.
+cdef Name* name_copy(Name* original) noexcept nogil
+
+# The interned name with the same bytes, or NULL.
+cdef Name* name_find(Engine* engine, Name* like) noexcept nogil
+
+# Takes `fresh` over, and returns the interned name with one more reference.
+cdef Name* name_intern(Engine* engine, Name* fresh) noexcept nogil
+
+# Made on first use.
+cdef Contention* contention_of(Name* name) noexcept nogil
+
+# Needs no mutex. The first request that is submitted with it interns its name.
+cdef Grant* grant_new(Name* name, KindRecord* kind, bint fenced, int group) noexcept nogil
+
+# The last reference frees it.
+cdef void grant_unref(Engine* engine, Grant* grant) noexcept nogil

@@ -1,0 +1,19 @@
+# A batch is all that is queued on a connection, written as one pipeline:
+#
+#     [INFO replication]   call, call, ...   [WAIT]
+#
+# INFO goes first, so that a replica which has appeared is known before any result counts.
+
+from fastlock._core.engine.types cimport Connection, Engine
+
+cdef enum:
+    MAX_CALL_OPERATIONS = 256  # Under a millisecond of the server, and under 3,999 arguments.
+    MAX_BATCH_OPERATIONS = 512
+    MAX_IN_FLIGHT = 4096
+    MAX_UNSENT_BYTES = 1 << 18
+
+# Whether something is queued, and may be sent now.
+cdef bint has_batch(Engine* engine, Connection* conn) noexcept nogil
+
+# Move up to 512 QUEUED requests IN_FLIGHT, and write their calls to the output buffer.
+cdef void write_batch(Engine* engine, Connection* conn) noexcept nogil

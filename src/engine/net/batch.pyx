@@ -1,0 +1,99 @@
+from fastlock._core.base.list cimport ListNode, list_append, list_first, list_init, list_remove
+from fastlock._core.base.buffer cimport put_header, put_word
+from fastlock._core.engine.metrics cimport BATCH_SIZE, record
+from fastlock._core.engine.types cimport (
+    ANYTHING, COMMANDING, IN_FLIGHT, RESULTS, VERB_COUNT, Request, Script, Verb, handlers_of,
+)
+from fastlock._core.engine.net.commands cimport expect_reply, put_call, script_of
+from fastlock._core.engine.net.replication cimport (
+    INFO_INTERVAL_NS, needs_replicas, replicas_to_await, write_replication_info, write_wait,
+)
+
+cdef struct ScriptCalls:
+    Script* script
+    ListNode requests
+
+
+cdef inline bint can_share_call(
+    Engine* engine, Connection* conn, Request* first, Request* other
+) noexcept nogil:
+    return not (
+        first.alone or other.alone or first.redirected_to != NULL or other.redirected_to != NULL
+        or first.with_source != other.with_source
+        or (not conn.has_one_server and first.grant.name != other.grant.name)
+        or (engine.calls_by_slot and first.grant.name.slot != other.grant.name.slot)
+    )
+
+
+cdef void write_calls(
+    Engine* engine, Connection* conn, ListNode* requests, bint acknowledged
+) noexcept nogil:
+    """Send a list of requests that share a script, in as few calls as they allow."""
+    cdef Request* call[MAX_CALL_OPERATIONS]
+    cdef Request* request = <Request*>list_first(requests)
+    cdef int count
+    while request != NULL:
+        count = 0
+        while request != NULL and count < MAX_CALL_OPERATIONS and (
+            count == 0 or can_share_call(engine, conn, call[0], request)
+        ):
+            call[count] = request
+            count += 1
+            list_remove(&request.in_connection)
+            list_append(&conn.in_flight, &request.in_connection, request)
+            request.state = IN_FLIGHT
+            request.sent_ns = engine.now_ns
+            request.notifications_at_send = engine.notifications
+            request = <Request*>list_first(requests)
+        if call[0].redirected_to != NULL:
+            put_header(&conn.output, c"*", 1)
+            put_word(&conn.output, "ASKING")
+            expect_reply(engine, conn, ANYTHING, 0, False)
+        put_call(engine, &conn.output, call, count)
+        expect_reply(engine, conn, RESULTS, count, acknowledged)
+        conn.in_flight_count += count
+
+
+cdef bint has_batch(Engine* engine, Connection* conn) noexcept nogil:
+    if engine.coalesced and conn.role == COMMANDING:
+        return False
+    # A WAIT blocks its connection, so what comes meanwhile waits for the next batch.
+    return (list_first(&conn.queue) != NULL and not conn.awaiting_replicas
+            and conn.in_flight_count < MAX_IN_FLIGHT and conn.output.size < MAX_UNSENT_BYTES)
+
+
+cdef void write_batch(Engine* engine, Connection* conn) noexcept nogil:
+    cdef ScriptCalls by_script[MAX_BATCH_OPERATIONS]
+    cdef int script_count = 0, count = 0, index, verb
+    cdef bint writes_leases = False
+    cdef Request* request
+    cdef Script* script
+    while count < MAX_BATCH_OPERATIONS and list_first(&conn.queue) != NULL:
+        request = <Request*>list_first(&conn.queue)
+        if handlers_of(request).prepare and not handlers_of(request).prepare(engine, conn, request):
+            continue
+        script = script_of(request)
+        index = 0
+        while index < script_count and by_script[index].script != script:
+            index += 1
+        if index == script_count:
+            script_count += 1
+            by_script[index].script = script
+            list_init(&by_script[index].requests)
+        list_remove(&request.in_connection)
+        list_append(&by_script[index].requests, &request.in_connection, request)
+        writes_leases |= needs_replicas(request)
+        count += 1
+    if count == 0:
+        return
+    record(&engine.meters[0], BATCH_SIZE, count)
+
+    if writes_leases and engine.now_ns - conn.node.info_asked_ns > INFO_INTERVAL_NS:
+        write_replication_info(engine, conn)
+    cdef int replicas = replicas_to_await(engine, conn.node) if writes_leases else 0
+    for verb in range(VERB_COUNT):
+        for index in range(script_count):
+            if by_script[index].script.verb == <Verb>verb:
+                write_calls(engine, conn, &by_script[index].requests, replicas > 0)
+    if replicas:
+        write_wait(engine, conn, replicas)

@@ -1,0 +1,34 @@
+# Sending and receiving on a connection, by the engine's thread or by a lone caller. All of these
+# are called with the mutex, and let go of it around I/O.
+
+from fastlock._core.engine.types cimport Connection, Engine
+
+cdef enum:
+    SEND = 1
+    RECEIVE = 2  # What is there already.
+    AWAIT_REPLY = 4
+
+# Whether I/O may be started on it.
+cdef bint is_usable(Engine* engine, Connection* conn) noexcept nogil
+
+# Write whatever it has to send next to its output buffer.
+cdef void fill_output(Engine* engine, Connection* conn) noexcept nogil
+
+# Do these steps of I/O, and act on the replies. It lets go of the mutex meanwhile.
+cdef void exchange(Engine* engine, Connection* conn, int steps) noexcept nogil
+
+# After a caller's own I/O: wake the engine's thread if anything is left to do.
+cdef void leave_rest_to_engine(Engine* engine, Connection* conn) noexcept nogil
+
+# Let a caller that has just given work to an idle connection do its own round trip.
+cdef void serve_alone(Engine* engine) noexcept nogil
+
+# Read a reply that is owed, waiting briefly for it.
+cdef void await_reply(Engine* engine, Connection* conn) noexcept nogil
+
+# Start using a socket that the supervisor has connected.
+cdef void connection_attach(Engine* engine, Connection* conn, int fd, void* tls) noexcept nogil
+
+# Close it, send its requests again, and have the node's grants checked. Only on the engine's
+# thread, and not during I/O.
+cdef void connection_drop(Engine* engine, Connection* conn) noexcept nogil

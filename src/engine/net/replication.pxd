@@ -1,0 +1,65 @@
+# Makes writes wait for replicas. fastlock/_topology/replicas.py decides how many.
+#
+# A grant or renewal counts once `required` replicas have acknowledged it. While one is missing, the
+# `present` ones will do for as long as the master is confirmed, and validity then ends with that
+# confirmation.
+#
+# A release is answered at once. The engine keeps it until a later WAIT on its connection shows that
+# the replicas have it, and sends it again if the connection ends first, as it does in a failover.
+
+from libc.stdint cimport int64_t
+
+from fastlock._core.base.resp cimport Value
+from fastlock._core.engine.types cimport (
+    Connection, Engine, Node, Outcome, ReplicaPolicy, Request, handlers_of,
+)
+
+cdef int64_t INFO_INTERVAL_NS
+
+
+cdef inline bint needs_replicas(Request* request) noexcept nogil:
+    """Whether its result counts only once replicas have it."""
+    return request.lease_ms > 0 and handlers_of(request).needs_replicas
+
+
+# The number for the next WAIT: `present` while the master is confirmed, else `required`.
+cdef int replicas_to_await(Engine* engine, Node* node) noexcept nogil
+
+# Whether a missing replica rules out new grants. An acquire is then not even sent, since others
+# would find its field and be told busy.
+cdef bint grants_are_paused(Engine* engine, Node* node) noexcept nogil
+
+# Whether so many acknowledgements suffice. It also sets the request's confirmed_until_ns.
+cdef bint write_counts(
+    Engine* engine, Node* node, Request* request, int64_t acknowledgements
+) noexcept nogil
+
+cdef void apply_replica_policy(Engine* engine, Node* node, ReplicaPolicy* policy) noexcept nogil
+
+# Its reply goes to handle_replication_info.
+cdef void write_replication_info(Engine* engine, Connection* conn) noexcept nogil
+
+# For 0 replicas it does not block, and still tells how many have the connection's writes.
+cdef void write_wait(Engine* engine, Connection* conn, int replicas) noexcept nogil
+
+# Whether an idle connection has INFO, or a WAIT for its releases, to send.
+cdef bint has_replica_check(Engine* engine, Connection* conn) noexcept nogil
+
+# What a connection with no batch to send has to ask about replicas.
+cdef void write_replica_check(Engine* engine, Connection* conn) noexcept nogil
+
+# A replica that has appeared is awaited at once. Python, given the text, decides the rest.
+cdef bint handle_replication_info(Engine* engine, Node* node, Value* reply) noexcept nogil
+
+# The reply to WAIT settles the requests that awaited it, or has them tried again. It also retires
+# the releases that it covers.
+cdef void handle_acknowledgement(
+    Engine* engine, Connection* conn, Value* reply, int asked
+) noexcept nogil
+
+# The master has run it. It is answered, and stays REPLICATING if there are replicas.
+cdef void conclude_release(Engine* engine, Request* release, Outcome outcome) noexcept nogil
+
+# The timer of a REPLICATING release: ask whether the replicas have it, or give up once its key
+# would have expired.
+cdef void check_release(Engine* engine, Request* release) noexcept nogil

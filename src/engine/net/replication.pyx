@@ -1,0 +1,185 @@
+from libc.string cimport memcpy
+
+from fastlock._core.base.platform cimport MS, NEVER, SECOND, allocate
+from fastlock._core.base.list cimport ListNode, list_append, list_first, list_remove
+from fastlock._core.base.buffer cimport put_header, put_number, put_word
+from fastlock._core.base.resp cimport ERROR, INTEGER, TEXT, count_of
+from fastlock._core.engine.types cimport (
+    ACKNOWLEDGEMENT, ACQUIRE, REPLICATING, REPLICATION_INFO, UNAVAILABLE, set_timer,
+)
+from fastlock._core.engine.events cimport (
+    INFO_REFUSED, REPLICAS_FELL_SHORT, REPLICATION_INFO_READ, WAIT_REFUSED, ask_for_routes, emit,
+)
+from fastlock._core.engine.net.errors cimport refuses_command
+from fastlock._core.engine.net.routing cimport break_connections
+from fastlock._core.engine.net.request cimport (
+    answer, conclude, connection_for, fail_and_retry, note_text, pop_request, retire,
+)
+from fastlock._core.engine.net.commands cimport expect_reply
+
+INFO_INTERVAL_NS = SECOND
+cdef int64_t MIN_CONFIRMATION_NS = 250 * MS  # What is left of one must leave time to renew.
+cdef int64_t RELEASE_CHECK_NS = 1200 * MS  # Replicas acknowledge unasked once a second.
+
+
+cdef inline bint is_confirmed(Engine* engine, Node* node) noexcept nogil:
+    return node.replicas.confirmed_until_ns - engine.now_ns >= MIN_CONFIRMATION_NS
+
+
+cdef int replicas_to_await(Engine* engine, Node* node) noexcept nogil:
+    if node.refuses_wait:
+        return 0
+    return node.replicas.present if is_confirmed(engine, node) else node.replicas.required
+
+
+cdef bint grants_are_paused(Engine* engine, Node* node) noexcept nogil:
+    return node.replicas.present < node.replicas.required and not node.refuses_wait and not (
+        node.replicas.confirms_grants and is_confirmed(engine, node)
+    )
+
+
+cdef bint write_counts(
+    Engine* engine, Node* node, Request* request, int64_t acknowledgements
+) noexcept nogil:
+    if node.refuses_wait or acknowledgements >= node.replicas.required:
+        request.confirmed_until_ns = NEVER
+        return True
+    request.confirmed_until_ns = node.replicas.confirmed_until_ns
+    return acknowledgements >= node.replicas.present and is_confirmed(engine, node) and (
+        request.verb != ACQUIRE or node.replicas.confirms_grants
+    )
+
+
+cdef inline int replicas_for(Connection* conn, ListNode* releases) noexcept nogil:
+    if conn.node.refuses_wait:
+        return 0
+    return conn.node.replicas.required if releases == &conn.releases else conn.node.replicas.present
+
+
+cdef inline ListNode* unconfirmed_releases(Connection* conn) noexcept nogil:
+    """The list that needs the fewest replicas among those that are not empty; or NULL."""
+    if list_first(&conn.later_releases) != NULL:
+        return &conn.later_releases
+    return &conn.releases if list_first(&conn.releases) != NULL else NULL
+
+
+cdef void apply_replica_policy(Engine* engine, Node* node, ReplicaPolicy* policy) noexcept nogil:
+    node.replicas = policy[0]
+    node.info_asked_ns = 0  # In case a replica came while this was decided.
+    if policy.present == policy.required:
+        node.complete_until_ns = NEVER
+    else:
+        node.complete_until_ns = min(node.complete_until_ns, engine.now_ns)
+
+
+cdef void write_replication_info(Engine* engine, Connection* conn) noexcept nogil:
+    conn.node.info_asked_ns = engine.now_ns
+    conn.info_wanted = False
+    if not conn.node.refuses_info:
+        put_header(&conn.output, c"*", 2)
+        put_word(&conn.output, "INFO")
+        put_word(&conn.output, "replication")
+        expect_reply(engine, conn, REPLICATION_INFO, 0, False)
+
+
+cdef void write_wait(Engine* engine, Connection* conn, int replicas) noexcept nogil:
+    put_header(&conn.output, c"*", 3)
+    put_word(&conn.output, "WAIT")
+    put_number(&conn.output, replicas)
+    put_number(&conn.output, engine.silence_ns[<int>conn.role] // 2 // MS)
+    expect_reply(engine, conn, ACKNOWLEDGEMENT, replicas, False)
+    conn.awaiting_replicas = True
+
+
+cdef bint has_replica_check(Engine* engine, Connection* conn) noexcept nogil:
+    return conn.pending_replies.size == 0 and (conn.info_wanted or (
+        unconfirmed_releases(conn) != NULL and (conn.release_check_wanted or engine.finishing)
+    ))
+
+
+cdef void write_replica_check(Engine* engine, Connection* conn) noexcept nogil:
+    if conn.info_wanted:
+        write_replication_info(engine, conn)
+    else:
+        conn.release_check_wanted = False
+        replicas = replicas_for(conn, unconfirmed_releases(conn))
+        write_wait(engine, conn, replicas if engine.finishing else 0)
+
+
+cdef bint handle_replication_info(Engine* engine, Node* node, Value* reply) noexcept nogil:
+    if refuses_command(reply):
+        node.refuses_info = True
+        emit(engine, INFO_REFUSED, node)
+    if reply.type != TEXT:
+        return reply.type == ERROR
+    if count_of(reply, "role:slave"):
+        break_connections(engine, node)
+        ask_for_routes(engine)
+    elif engine.follows_replicas:
+        await_new_replicas(node, count_of(reply, ",state=online"))
+        emit(engine, REPLICATION_INFO_READ, node).text = <char*>memcpy(
+            allocate(reply.size + 1), reply.data, reply.size
+        )
+    return True
+
+
+cdef inline void await_new_replicas(Node* node, int listed) noexcept nogil:
+    cdef int appeared = max(0, listed - node.replicas.listed)
+    node.replicas.required += appeared
+    node.replicas.present += appeared
+    node.replicas.listed = listed
+
+
+cdef void handle_acknowledgement(
+    Engine* engine, Connection* conn, Value* reply, int asked
+) noexcept nogil:
+    cdef Node* node = conn.node
+    cdef Request* request
+    cdef int64_t acknowledgements = max(0, reply.number) if reply.type == INTEGER else 0
+    cdef bint forbidden = refuses_command(reply)
+    conn.awaiting_replicas = False
+    if forbidden and engine.follows_replicas:
+        node.refuses_wait = True
+        emit(engine, WAIT_REFUSED, node)
+    elif reply.type == INTEGER and acknowledgements < asked and engine.follows_replicas:
+        emit(engine, REPLICAS_FELL_SHORT, node).number = acknowledgements
+
+    cdef ListNode* releases = unconfirmed_releases(conn)
+    while releases != NULL and (forbidden or acknowledgements >= replicas_for(conn, releases)):
+        retire(engine, <Request*>list_first(releases))
+        releases = unconfirmed_releases(conn)
+    while list_first(&conn.unacknowledged) != NULL:
+        request = pop_request(&conn.unacknowledged)
+        if write_counts(engine, node, request, acknowledgements):
+            handlers_of(request).settle(engine, request)
+            continue
+        request.uncertain = True
+        if forbidden:
+            note_text(request, "the server refuses WAIT, so it cannot meet replicas=N: allow that "
+                               'command, or pass replicas="auto"')
+            conclude(engine, request, UNAVAILABLE)
+        else:
+            fail_and_retry(engine, request, node.replica_problem)
+
+
+cdef void conclude_release(Engine* engine, Request* release, Outcome outcome) noexcept nogil:
+    cdef Connection* conn = connection_for(engine, release)
+    answer(engine, release, outcome)
+    cdef bint is_later = release.grant.acquired_ns > conn.node.complete_until_ns
+    cdef ListNode* releases = &conn.later_releases if is_later else &conn.releases
+    if replicas_for(conn, releases) == 0:
+        retire(engine, release)
+        return
+    release.state = REPLICATING
+    list_remove(&release.in_leftovers)
+    list_append(releases, &release.in_connection, release)
+    set_timer(engine, &release.timer, engine.now_ns + RELEASE_CHECK_NS)
+    engine.wakeup_needed |= engine.finishing
+
+
+cdef void check_release(Engine* engine, Request* release) noexcept nogil:
+    if engine.now_ns >= release.grant.lease_until_ns:
+        retire(engine, release)
+    else:
+        connection_for(engine, release).release_check_wanted = True
+        set_timer(engine, &release.timer, engine.now_ns + RELEASE_CHECK_NS)

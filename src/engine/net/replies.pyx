@@ -1,0 +1,176 @@
+from libc.stdint cimport int64_t
+
+from fastlock._core.base.list cimport list_append
+from fastlock._core.base.buffer cimport buffer_consume
+from fastlock._core.base.resp cimport (
+    ARRAY, ERROR, INCOMPLETE, INTEGER, Value, read_reply, starts_with, take_value,
+)
+from fastlock._core.base.wheel cimport timer_cancel
+from fastlock._core.engine.metrics cimport ROUND_TRIP_TIME, record
+from fastlock._core.engine.types cimport (
+    ACKNOWLEDGEMENT, IN_FLIGHT, LISTENING, REPLICATION_INFO, RESULTS, SPLIT_SLOTS, UNAVAILABLE,
+    WANTED, Node, PendingReply, Request, gives_back, handlers_of,
+)
+from fastlock._core.engine.events cimport ask_for_routes
+from fastlock._core.engine.net.errors cimport (
+    crosses_slots, is_permanent, is_transient, needs_new_connection, refuses_writes,
+)
+from fastlock._core.engine.net.routing cimport (
+    break_connections, follow_redirection, mark_broken, watch_for_silence,
+)
+from fastlock._core.engine.net.request cimport (
+    answer, cancel_hand_over, conclude, note_problem, pop_request, redirect, resend, retry_later,
+)
+from fastlock._core.engine.net.pubsub cimport handle_push
+from fastlock._core.engine.net.replication cimport (
+    handle_acknowledgement, handle_replication_info, needs_replicas, write_counts,
+)
+from fastlock._core.engine.net.batch cimport MAX_CALL_OPERATIONS
+
+cdef int64_t LARGEST_ANSWER = <int64_t>1 << 62
+
+
+cdef void handle_result(
+    Engine* engine, Connection* conn, Request* request, int64_t value, bint acknowledged
+) noexcept nogil:
+    request.value = value
+    request.redirected_to = NULL
+    request.with_source = False
+    if handlers_of(request).accept and not handlers_of(request).accept(engine, request):
+        return
+    if value <= 0 or not needs_replicas(request):
+        handlers_of(request).settle(engine, request)
+    elif acknowledged:
+        request.state = IN_FLIGHT
+        list_append(&conn.unacknowledged, &request.in_connection, request)
+    elif write_counts(engine, conn.node, request, 0):
+        handlers_of(request).settle(engine, request)
+    else:  # No WAIT was sent, and one has since become necessary.
+        request.uncertain = True
+        resend(engine, request)
+
+
+cdef void handle_failed_call(
+    Engine* engine, Connection* conn, Value* error, int count
+) noexcept nogil:
+    cdef Request* request
+    cdef Node* node = NULL
+    cdef bint was_by_slot = engine.calls_by_slot
+    cdef bint split = crosses_slots(error)
+    cdef bint transient = is_transient(error) or refuses_writes(error)
+    cdef bint stale_connection = needs_new_connection(error)
+    cdef bint permanent = is_permanent(error)
+    if starts_with(error, "MOVED ") or starts_with(error, "ASK "):
+        node = follow_redirection(engine, error)
+    elif starts_with(error, "CLUSTERDOWN"):
+        ask_for_routes(engine)
+    elif stale_connection:
+        break_connections(engine, conn.node)
+    elif split and count > 1:
+        engine.calls_by_slot = True
+
+    for _ in range(count):
+        request = pop_request(&conn.in_flight)
+        if node != NULL and count > 1 and starts_with(error, "ASK"):
+            # Before Redis 7 this means only that some key is missing. The others may still be
+            # held here, and would look free on the node that imports the slot.
+            request.alone = True
+            resend(engine, request)
+            continue
+        if node != NULL:
+            redirect(engine, request, node if starts_with(error, "ASK") else NULL)
+            continue
+        if starts_with(error, "NOSCRIPT") and not request.with_source:
+            request.with_source = True
+            resend(engine, request)
+            continue
+        note_problem(request, error.data, error.size)
+        if split and count == 1:
+            request.listed_on_server = False
+            conclude(engine, request, SPLIT_SLOTS)
+        elif split or (count > 1 and starts_with(error, "TRYAGAIN")):
+            request.alone = was_by_slot or not split
+            resend(engine, request)
+        elif transient or stale_connection:
+            retry_later(engine, request)
+        else:
+            request.uncertain = True
+            if request.predecessor != NULL:
+                cancel_hand_over(engine, request)
+                resend(engine, request)
+            elif count > 1:  # One key may have failed the call, so each is tried by itself.
+                request.alone = True
+                resend(engine, request)
+            elif not permanent:
+                retry_later(engine, request)
+            elif gives_back(request) and request.grant.state != WANTED:
+                answer(engine, request, UNAVAILABLE)
+                retry_later(engine, request)
+            else:
+                conclude(engine, request, UNAVAILABLE)
+
+
+cdef bint handle_results(
+    Engine* engine, Connection* conn, Value* reply, PendingReply* pending
+) noexcept nogil:
+    cdef int64_t values[MAX_CALL_OPERATIONS]
+    cdef Value value
+    cdef int index
+    if reply.type == ERROR:
+        conn.in_flight_count -= pending.count
+        handle_failed_call(engine, conn, reply, pending.count)
+        return True
+    # Nothing is believed until all of it has the right shape. A lone answer may come bare.
+    if (reply.number if reply.type == ARRAY else 1) != pending.count:
+        return False
+    for index in range(pending.count):
+        value = take_value(reply) if reply.type == ARRAY else reply[0]
+        if value.type != INTEGER or not -LARGEST_ANSWER < value.number < LARGEST_ANSWER:
+            return False
+        values[index] = value.number
+    conn.in_flight_count -= pending.count
+    conn.round_trip_ns = engine.now_ns - pending.sent_ns
+    record(&engine.meters[0], ROUND_TRIP_TIME, conn.round_trip_ns)
+    for index in range(pending.count):
+        request = pop_request(&conn.in_flight)
+        handle_result(engine, conn, request, values[index], pending.acknowledged)
+    return True
+
+
+cdef bint handle_input(Engine* engine, Connection* conn) noexcept nogil:
+    cdef size_t used = 0, met = 0
+    cdef ssize_t step
+    cdef Value reply
+    cdef PendingReply pending
+    cdef bint sound = True
+    while sound and not conn.is_broken:
+        step = read_reply(conn.input.data + used, conn.input.size - used, &reply)
+        if step <= 0:
+            sound = step == INCOMPLETE
+            break
+        used += step
+        if conn.role == LISTENING:
+            if reply.type == ERROR and (is_transient(&reply) or needs_new_connection(&reply)):
+                # There is no telling which subscription was turned away, so all are made again.
+                mark_broken(engine, conn, "the server turned a subscription away")
+            else:
+                handle_push(engine, conn, &reply)
+            continue
+        if met == conn.pending_replies.size:
+            return False
+        pending = (<PendingReply*>(conn.pending_replies.data + met))[0]
+        met += sizeof(PendingReply)
+        if pending.what == RESULTS:
+            sound = handle_results(engine, conn, &reply, &pending)
+        elif pending.what == REPLICATION_INFO:
+            sound = handle_replication_info(engine, conn.node, &reply)
+        elif pending.what == ACKNOWLEDGEMENT:
+            handle_acknowledgement(engine, conn, &reply, pending.count)
+    buffer_consume(&conn.input, used)
+    buffer_consume(&conn.pending_replies, met)
+    if used:
+        conn.heard_ns = engine.now_ns
+        timer_cancel(&conn.timer)
+        if conn.pending_replies.size:
+            watch_for_silence(engine, conn)
+    return sound

@@ -1,0 +1,14 @@
+# Moves or ends queued work when the routes change, or a node cannot be connected.
+
+from fastlock._core.engine.types cimport Engine, Node, Outcome
+
+cdef struct Route:
+    int first_slot
+    int last_slot
+    const char* address
+
+# Learn a Cluster's layout, and move queued work and subscriptions to match.
+cdef void apply_routes(Engine* engine, Route* routes, int count) noexcept nogil
+
+# Connecting failed in a way that retries will not mend, so new callers are told at once.
+cdef void reject_queued(Engine* engine, Node* node, Outcome outcome) noexcept nogil

@@ -1,0 +1,64 @@
+from libc.string cimport memset, strlen
+
+from fastlock._core.base.list cimport ListNode, list_first, list_move
+from fastlock._core.engine.types cimport (
+    COMMANDING, MAX_NODES, PENDING, RENEWING, ROLE_COUNT, SLOT_COUNT, UNAVAILABLE, UNSAFE, Request,
+    gives_back,
+)
+from fastlock._core.engine.net.routing cimport break_connections, node_at
+from fastlock._core.engine.net.request cimport answer, connection_for, enqueue, note_text, retire
+from fastlock._core.engine.net.pubsub cimport restore_subscriptions
+
+
+cdef void apply_routes(Engine* engine, Route* routes, int count) noexcept nogil:
+    cdef char has_slots[MAX_NODES]
+    cdef ListNode queue
+    cdef Request* request
+    cdef Node* node
+    cdef int index, role, slot
+    engine.clustered = engine.calls_by_slot = True
+    for index in range(count):
+        node = node_at(engine, routes[index].address, strlen(routes[index].address))
+        if node == NULL:
+            break
+        if index == 0:  # It also gets the slots that nobody serves, since any node can say so.
+            for slot in range(SLOT_COUNT):
+                if engine.node_of_slot[slot] == 0:
+                    engine.node_of_slot[slot] = node.index
+        for slot in range(routes[index].first_slot, routes[index].last_slot + 1):
+            engine.node_of_slot[slot] = node.index
+    memset(has_slots, 0, MAX_NODES)
+    for slot in range(SLOT_COUNT):
+        has_slots[engine.node_of_slot[slot]] = True
+
+    for index in range(engine.node_count):
+        if not has_slots[index]:
+            break_connections(engine, engine.nodes[index])
+        for role in range(ROLE_COUNT):
+            list_move(&engine.nodes[index].conns[role].queue, &queue)
+            while list_first(&queue) != NULL:
+                request = <Request*>list_first(&queue)
+                request.redirected_to = NULL
+                enqueue(engine, request)
+    restore_subscriptions(engine, NULL)
+
+
+cdef void reject_queued(Engine* engine, Node* node, Outcome outcome) noexcept nogil:
+    cdef ListNode* link = node.conns[<int>COMMANDING].queue.next
+    cdef Request* request
+    node.is_unsafe = outcome == UNSAFE
+    while link.item != NULL:
+        request = <Request*>link.item
+        if connection_for(engine, request) == &node.conns[<int>RENEWING]:
+            link = link.next
+            enqueue(engine, request)
+            continue
+        if request.outcome != PENDING or gives_back(request) or (
+            request.waiting and outcome == UNAVAILABLE
+        ):
+            link = link.next
+            continue
+        note_text(request, node.problem)
+        answer(engine, request, outcome)  # May queue the next contender, which is met in turn.
+        link = link.next
+        retire(engine, request)

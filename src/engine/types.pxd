@@ -1,0 +1,394 @@
+# The engine's data. Engine.mutex guards all of it, except where a comment names another owner.
+#
+# Whoever holds the mutex runs the engine's logic: its own thread, or a caller that submits work.
+# Nobody takes the GIL, touches a Python object or waits for I/O while holding it.
+
+from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t, uint8_t
+
+from fastlock._core.base.platform cimport (
+    MS, NEVER, Semaphore, atomic_add, clock_ns, pollable_set, pthread_mutex_lock, pthread_mutex_t,
+    pthread_mutex_unlock, pthread_t,
+)
+from fastlock._core.base.list cimport ListNode
+from fastlock._core.base.table cimport Entry, Table
+from fastlock._core.base.buffer cimport Buffer
+from fastlock._core.base.wheel cimport Timer, Wheel, timer_cancel, wheel_set
+from fastlock._core.base.wakeup cimport Wakeup, wake_threads
+from fastlock._core.engine.metrics cimport MAX_GROUPS, Meter
+
+cpdef enum Verb:
+    # What a request does. Within a batch, calls go out in this order, so a release precedes the
+    # next acquire.
+    RELEASE
+    LINGER  # Release, but keep the name taken for a while.
+    HAND_OVER  # Only a script: an ACQUIRE that carries a local holder's release uses it.
+    LEAVE  # Release one level of several.
+    REENTER
+    ACQUIRE
+    RENEW  # The watchdog's renewal, or its check of a fixed lease.
+    EXTEND  # A caller's.
+    INSPECT
+    FORCE
+    PAUSE  # This and the next never reach a server.
+    AWAIT_CLOSE
+
+cpdef enum Operand:
+    # What a script can be given for each operation.
+    FIELD  # The hold's, in the lock's hash: its owner, and then its kind's suffix.
+    LEASE_MS  # 0: leave the expiry alone.
+    CHANNEL  # Where releases are published.
+    TAG  # The lock's key as it stands in its helper keys.
+    DEPTH  # The re-entry count.
+    WILL_WAIT  # 1 unless this is the last attempt.
+    PREDECESSOR  # The owner that hands over.
+    TOKEN_TTL_MS  # This and the rest are fields of Request.
+    CHOICE
+    WRITER
+    FINGERPRINT
+
+cpdef enum ConnectionRole:
+    RENEWING, COMMANDING, LISTENING  # In the order in which they are connected.
+
+cpdef enum Outcome:
+    PENDING, DONE, BUSY, GONE, NAME_IN_USE, SPLIT_SLOTS, UNAVAILABLE, UNSAFE, CLOSED, CANCELLED
+    UNDEFINED_VERB
+
+cdef enum:
+    VERB_COUNT = 12
+    ROLE_COUNT = 3
+    SLOT_COUNT = 16384
+    MAX_NODES = 4096
+    CLIENT_ID_BYTES = 36
+    PROBLEM_BYTES = 320
+
+# What scripts answer, besides a positive number for success.
+cdef enum:
+    ANSWER_GONE = 0
+    ANSWER_NAME_IN_USE = -1
+    ANSWER_BUSY = -2  # Less the milliseconds that the holder has left.
+
+cdef enum TimerKind:
+    REQUEST_TIMER, GRANT_TIMER, SUBSCRIPTION_TIMER, CONNECTION_TIMER
+
+cdef enum GrantState:
+    WANTED, HELD, RELEASED, LOST
+
+cdef enum RequestState:
+    STAGED  # Built by a caller, and not yet submitted.
+    PARKED  # Behind the contender for its name.
+    ASLEEP  # Until a release message or its timer.
+    QUEUED
+    IN_FLIGHT  # Also while it awaits a replica's acknowledgement.
+    BACKING_OFF
+    IN_HAND_OVER  # A release that travels inside the next waiter's hand-over.
+    REPLICATING  # A release that has been answered, and that the replicas may still lack.
+    RETIRED  # The engine is done with it.
+
+cdef enum ReplyType:
+    RESULTS, REPLICATION_INFO, ACKNOWLEDGEMENT, ANYTHING
+
+cdef enum Phase:
+    RUNNING, DRAINING, STOPPED, JOINED
+
+cdef struct Script:
+    Verb verb
+    char* source
+    char* sha
+    char** key_prefixes  # Of the helper keys that follow the lock's own.
+    int key_count
+    Operand* operands
+    int operand_count
+    bint publishes
+    char* action  # Sent last, which also names it in MONITOR and SLOWLOG. May be empty.
+
+# A kind of lock. The engine tests its flags, and never names one.
+cdef struct KindRecord:
+    char* channel_prefix
+    char* field_suffix
+    void* definition  # The Python object that made it. The engine never touches this.
+    bint queues_locally  # Only the first local waiter asks the server, and holders hand over.
+    bint lists_waiters  # The server records a waiter, so one that gives up must send a release.
+    bint has_channel_per_waiter  # Its owner then follows the lock's channel.
+    bint is_shared  # Its holders do not exclude each other.
+    Script* scripts[2][VERB_COUNT]  # By whether it is fenced, and by Verb. NULL: not defined.
+
+# What only a name that is contended, or in trouble, needs. locks/waiting explains the turns.
+cdef struct Contention:
+    int64_t started_ns  # Since when it has kept the lock from them; or 0.
+    int64_t yield_until_ns  # Local waiters make no attempt until then.
+    int rivals  # Other clients that wanted it at the end of the last turn.
+    int releases_to_skip  # How many more of their releases it leaves to the others.
+    ListNode other_holders  # The held grants of kinds that do not queue in the process.
+    ListNode leftovers  # Requests whose field may be on the server though no caller holds it.
+
+# A key that this client holds, wants or asks about. Its bytes follow the struct. There is a Name
+# and a Grant for every held lock, so both are kept small.
+cdef struct Name:
+    Entry entry
+    Grant* holder  # The valid local holder, for kinds that queue in the process.
+    Request* contender  # The first local waiter. The rest follow it through `in_name`.
+    Contention* contention  # NULL until the name is contended.
+    uint32_t references  # Grants. 0 until it is in Engine.names.
+    uint16_t slot
+    uint8_t has_brace
+
+# One outermost hold, from its first attempt on: one field in the lock's hash. For a kind that does
+# not queue in the process, its ListNode in Contention.other_holders follows the struct.
+cdef struct Grant:
+    Timer timer  # The next check, or else the end of validity.
+    Name* name
+    KindRecord* kind
+    uint64_t number
+    int64_t acquired_ns
+    int64_t lease_until_ns  # When its latest lease ends; once it is over, when its key may.
+    int64_t valid_until_ns  # The same, or earlier if a replica may lack that lease.
+    int64_t renew_until_ns  # 0 when only checked.
+    void* levels  # Owned by the GIL: the first of its open Holds, borrowed.
+    uint32_t references  # Requests, events and Holds.
+    uint32_t depth
+    uint8_t state  # A GrantState.
+    uint8_t loss  # The Counter that says why it was lost.
+    uint8_t is_fenced
+    uint8_t group
+    uint8_t is_claimed  # A caller has been handed it.
+    uint8_t has_own_reader  # A write lock whose owner has taken the read lock under it.
+    uint8_t checking  # A renewal is under way.
+
+cdef struct Request:
+    Timer timer
+    ListNode in_engine  # Engine.requests; before that, its caller's staged list.
+    ListNode in_connection
+    ListNode in_name
+    ListNode in_subscription
+    ListNode in_leftovers
+    Engine* engine
+    Grant* grant
+    Wakeup* wakeup  # NULL once no caller waits for it; it is then freed as it retires.
+    Verb verb
+    RequestState state
+    Outcome outcome
+    int64_t value  # The script's answer.
+    char* problem  # Why it last failed, or NULL.
+
+    int64_t lease_ms  # 0: leave the expiry alone.
+    int64_t max_hold_ns
+    int64_t token_ttl_ms  # 0: the fencing counter never expires.
+    uint64_t choice  # Shared by acquires of which only one should win.
+    uint64_t writer_number  # Of the owner's own exclusive grant, under which this one may enter.
+    int64_t fingerprint  # Of the holder to break. With 0, FORCE only asks for it.
+    Request* predecessor  # The release that travels inside this acquire.
+    Subscription* subscription
+    Node* redirected_to  # By ASK, for one attempt.
+
+    int64_t started_ns
+    int64_t deadline_ns  # The end of the caller's wait.
+    int64_t give_up_ns  # The end of this attempt and its retries.
+    int64_t sent_ns
+    int64_t confirmed_until_ns  # Limits the validity that its result gives.
+    uint64_t notifications_at_send
+    int prompt_retries  # Since it last paused.
+
+    bint counted  # A re-entry that has raised its grant's depth.
+    bint waiting  # It has found the lock busy, so it rides out outages until its deadline.
+    bint waited_long  # Its caller has been woken to look for a holder in its own process.
+    bint is_renewed  # What it wins is renewed, for up to max_hold_ns.
+    bint retry_pending  # The lock was freed here while its attempt was under way.
+    bint uncertain  # It may have run without our learning the result.
+    bint listed_on_server  # The server lists it as a waiter.
+    bint alone  # Sent in a call of its own, to isolate a failure.
+    bint with_source  # The server lacks its script.
+
+# How net/ reaches locks/. There is one for each verb, and any function but `start` may be NULL.
+cdef struct VerbHandlers:
+    # It has been submitted.
+    void (*start)(Engine*, Request*) noexcept nogil
+    # It is first in its queue, and about to be written. False if this has taken it away.
+    bint (*prepare)(Engine*, Connection*, Request*) noexcept nogil
+    # Its result has come, and replicas may lack it yet. False if this has dealt with it.
+    bint (*accept)(Engine*, Request*) noexcept nogil
+    # Its result counts.
+    void (*settle)(Engine*, Request*) noexcept nogil
+    # It has no result, and will be sent again.
+    void (*on_retry)(Engine*, Request*) noexcept nogil
+    void (*on_answer)(Engine*, Request*) noexcept nogil
+    void (*on_retire)(Engine*, Request*) noexcept nogil
+    # These two are for a request that is PARKED or ASLEEP.
+    void (*on_timer)(Engine*, Request*) noexcept nogil
+    void (*on_message)(Engine*, Request*) noexcept nogil
+    bint gives_back  # It goes on after its caller has gone, for as long as its key could last.
+    bint is_cancellable  # It ends when its caller stops waiting.
+    bint runs_while_closing
+    bint needs_replicas  # If it writes a lease.
+    bint is_background  # It uses the connection for renewals, so it never waits behind callers.
+
+# A channel that local waiters listen to. Its bytes follow the struct.
+cdef struct Subscription:
+    Entry entry
+    Timer timer  # Ends it a little after its last waiter leaves.
+    ListNode in_engine
+    ListNode waiters
+    Connection* conn  # Where it was last subscribed, if that connection still stands.
+    uint64_t notified_at  # Engine.notifications at its last message or confirmation.
+    uint16_t slot
+    bint confirmed  # The server has accepted it.
+
+# One reply that a connection is owed.
+cdef struct PendingReply:
+    ReplyType what
+    int count  # The requests that it answers, or the replicas that were asked for.
+    bint acknowledged  # A WAIT follows it.
+    int64_t sent_ns
+
+cdef struct Connection:
+    Timer timer  # Drops the connection when replies stop.
+    Node* node
+    ConnectionRole role
+    int fd  # -1 when down. Only the engine's thread closes it.
+    void* tls  # NULL, or a Python object that owns `fd`.
+    bint io_in_progress  # Someone is doing I/O, and owns `output` and `input` without the mutex.
+    bint is_broken
+    bint wanted
+    bint ever_connected
+    bint awaiting_replicas
+    bint info_wanted
+    bint release_check_wanted
+    bint has_one_server  # Proven: otherwise a proxy may send a call to the shard of its first key.
+    Buffer output
+    Buffer input
+    Buffer pending_replies  # PendingReply structs, oldest first.
+    Buffer outbox  # Commands of a listening connection that are not yet in `output`.
+    ListNode queue
+    ListNode in_flight
+    ListNode unacknowledged
+    ListNode releases  # Those that are REPLICATING, until every required replica has them.
+    ListNode later_releases  # The same for grants made since a replica went missing.
+    int in_flight_count
+    int64_t round_trip_ns
+    int64_t heard_ns
+
+# What a write to one master must wait for: see net/replication.
+cdef struct ReplicaPolicy:
+    int required  # Every server that could become the master.
+    int present  # Those of them that acknowledge.
+    int listed  # How many the master listed as online when this was decided.
+    int64_t confirmed_until_ns  # 0 without a confirmation.
+    bint confirms_grants  # Otherwise the confirmation serves only to keep what is held.
+
+cdef struct Node:
+    Connection conns[ROLE_COUNT]
+    Engine* engine
+    char* address  # "host:port" in a Cluster. Node 0 has "": wherever the client was pointed.
+    int index
+    ReplicaPolicy replicas
+    char replica_problem[PROBLEM_BYTES]  # What to tell a caller whose write did not count.
+    int64_t complete_until_ns  # While a replica is missing, when that was found; else NEVER.
+    bint connecting
+    bint refuses_wait
+    bint refuses_info
+    bint lacks_channels
+    bint is_unsafe  # It takes no new locks, so its command connection is not connected.
+    int64_t info_asked_ns
+    char problem[PROBLEM_BYTES]
+
+cdef struct Engine:
+    # Constant once the thread runs.
+    char client_id[CLIENT_ID_BYTES]
+    int64_t lease_ms
+    int64_t timeout_ns
+    int64_t retry_ns
+    int64_t silence_ns[ROLE_COUNT]
+    bint follows_replicas
+    bint broadcasts
+    VerbHandlers* verbs  # Indexed by Verb.
+    int wakeup_fds[2]
+    pthread_t thread
+    Semaphore events_semaphore
+
+    int64_t last_grant_number  # Atomic.
+
+    pthread_mutex_t mutex
+    int64_t now_ns  # Read afresh by engine_lock. The bare mutex is for work that needs no time.
+    Phase phase
+    int64_t drain_until_ns
+    bint finishing  # Closing or exiting: releases are seen through to the replicas at once.
+    bint exiting  # The interpreter is going: the GIL, and so TLS, is out of bounds.
+
+    bint sleeping
+    int64_t wakers  # Atomic: threads about to write to wakeup_fds, which must stay open.
+    bint wakeup_needed  # The thread has something new to look at.
+    int64_t alarm_ms  # The thread looks at the wheel no later than this.
+    Connection* conn_with_work  # Was given work in this critical section.
+    bint coalescing  # The caller now submitting knows that more callers are about to.
+    int coalesced  # Commands held back for them.
+    int64_t coalesce_until_ns
+    int64_t ticking_until_ns  # The thread wakes every millisecond, to enforce that limit.
+    bint owes_wake  # Must call wake_threads after unlocking.
+
+    ListNode requests
+    ListNode events
+    bint events_signalled
+    Table names
+    Table channels
+    ListNode subscriptions
+    uint64_t notifications
+    Buffer scratch
+    bint refresh_asked
+    bint channels_refused
+
+    bint clustered
+    bint calls_by_slot
+    int node_count
+    Node* nodes[MAX_NODES]
+    uint16_t node_of_slot[SLOT_COUNT]
+
+    Meter meters[MAX_GROUPS]  # Group 0 also has the figures that belong to no lock.
+    Wheel wheel
+
+
+cdef inline void engine_lock(Engine* engine) noexcept nogil:
+    pthread_mutex_lock(&engine.mutex)
+    engine.now_ns = clock_ns()
+
+
+cdef inline void engine_unlock(Engine* engine) noexcept nogil:
+    """Unlock, then wake whoever this critical section made work for."""
+    engine.wakeup_needed |= engine.conn_with_work != NULL
+    engine.conn_with_work = NULL
+    cdef bint wake_engine = engine.wakeup_needed and engine.sleeping
+    cdef bint wake_callers = engine.owes_wake
+    if wake_engine:
+        engine.sleeping = False
+        atomic_add(&engine.wakers, 1)
+    engine.owes_wake = False
+    pthread_mutex_unlock(&engine.mutex)
+    if wake_engine:
+        pollable_set(engine.wakeup_fds)
+        atomic_add(&engine.wakers, -1)
+    if wake_callers:
+        wake_threads(1)
+
+
+cdef inline void set_timer(Engine* engine, Timer* timer, int64_t due_ns) noexcept nogil:
+    if due_ns == NEVER:
+        timer_cancel(timer)
+        return
+    wheel_set(&engine.wheel, timer, (due_ns + MS - 1) // MS)
+    if timer.due_ms < engine.alarm_ms:
+        engine.alarm_ms = timer.due_ms
+        engine.wakeup_needed = True
+
+
+cdef inline VerbHandlers* handlers_of(Request* request) noexcept nogil:
+    return &request.engine.verbs[<int>request.verb]
+
+
+cdef inline Meter* meter_of(Engine* engine, Grant* grant) noexcept nogil:
+    return &engine.meters[grant.group]
+
+
+cdef inline bint gives_back(Request* request) noexcept nogil:
+    return handlers_of(request).gives_back
+
+
+cdef inline Script* script_for(Grant* grant, Verb verb) noexcept nogil:
+    return grant.kind.scripts[grant.is_fenced][<int>verb]

@@ -1,0 +1,1 @@
+"""Makes the enums of types.pxd into Python classes."""

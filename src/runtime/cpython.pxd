@@ -1,0 +1,29 @@
+# Every use of an interface of CPython that is private, or that depends on how it is built.
+
+from cpython.object cimport PyObject
+
+cdef extern from "cpython.h":
+    ctypedef enum PySendResult:
+        PYGEN_RETURN, PYGEN_ERROR, PYGEN_NEXT
+    PyObject* running_context() except NULL
+    int resume_by(
+        object cls, PySendResult (*send)(object, object, PyObject**) except PYGEN_ERROR
+    ) except -1
+    Py_ssize_t reference_count "Py_REFCNT"(PyObject* instance)
+    PyObject* running_frame "(PyObject *)PyEval_GetFrame"()
+    PyObject* PyThreadState_GetDict()
+
+
+cdef inline object calling_frame():
+    """The innermost Python frame, or None. Compiled code has none of its own."""
+    cdef PyObject* frame = running_frame()
+    return None if frame == NULL else <object>frame
+
+
+cdef inline dict thread_storage():
+    """Belongs to the real thread, also where gevent has patched `threading`."""
+    return <dict>PyThreadState_GetDict()
+
+
+# None outside an event loop, where the public call raises.
+cdef object running_loop()

@@ -1,0 +1,98 @@
+cimport cython
+from cpython.exc cimport PyErr_SetFromErrno
+from posix.unistd cimport close
+
+from fastlock._core.base.platform cimport pollable_open
+from fastlock._core.base.fork cimport fork_generation
+from fastlock._core.base.list cimport list_first, list_init
+from fastlock._core.base.wakeup cimport (
+    Wakeup, queue_end_draining, queue_take_runnable, wakeup_arm, wakeup_disarm,
+)
+from fastlock._core.runtime.cpython cimport running_context
+from fastlock._core.runtime.waiter cimport send_coalesced
+
+cdef extern from "Python.h":
+    int PyContext_Enter(object context) except -1
+    int PyContext_Exit(object context) except -1
+
+
+cdef class LoopWaiter(Waiter):
+    cdef bint suspend(self, LoopNotifier notifier) except -1:
+        if list_first(&notifier.delivering) != NULL:
+            self.coalesce()
+        else:
+            self.flush()
+        self.notifier = notifier
+        notifier.waiters.add(self)
+        if wakeup_arm(&self.caller.wakeup, &notifier.queue):
+            return True
+        notifier.waiters.discard(self)
+        return False
+
+    cdef unsuspend(self):
+        if self.notifier is not None and self.generation == fork_generation:
+            wakeup_disarm(&self.caller.wakeup)
+            self.notifier.waiters.discard(self)
+
+    cdef resume(self):
+        raise NotImplementedError
+
+
+@cython.final
+@cython.no_gc_clear
+cdef class LoopNotifier:
+    def __cinit__(self, loop):
+        self.loop = loop
+        self.waiters = set()
+        self.generation = fork_generation
+        list_init(&self.queue.runnable)
+        list_init(&self.delivering)
+        if pollable_open(self.queue.fds) < 0:
+            self.queue.fds[0] = self.queue.fds[1] = -1
+            PyErr_SetFromErrno(OSError)
+
+    def __del__(self):
+        for waiter in list(self.waiters or ()):  # Its loop was closed under them.
+            (<LoopWaiter>waiter).unsuspend()
+
+    def __dealloc__(self):
+        if self.waiters is None:  # __cinit__ never ran.
+            return
+        close(self.queue.fds[0])
+        if self.queue.fds[1] != self.queue.fds[0]:
+            close(self.queue.fds[1])
+
+    cdef bint serves(self, object loop) noexcept:
+        return self.loop is loop and self.generation == fork_generation
+
+    def deliver_reentrantly(self):
+        """With nest_asyncio, a task that is resumed here may run the loop, and so this reader,
+        again. The reader's context cannot be entered twice, so it is left meanwhile."""
+        context = <object>running_context()
+        PyContext_Exit(context)
+        try:
+            self.deliver()
+        finally:
+            PyContext_Enter(context)
+
+    cpdef deliver(self):
+        cdef LoopWaiter waiter
+        if self.generation != fork_generation:  # The descriptor's signals are the parent's.
+            if self.stop_watching is not None:
+                self.stop_watching()
+            return
+        if list_first(&self.delivering) == NULL:
+            queue_take_runnable(&self.queue, &self.delivering)
+            self.clear_if_delivered()
+        try:
+            while self.generation == fork_generation and list_first(&self.delivering) != NULL:
+                waiter = <LoopWaiter>(<Wakeup*>list_first(&self.delivering)).waiter
+                waiter.unsuspend()
+                self.clear_if_delivered()
+                waiter.resume()
+        finally:
+            send_coalesced()
+
+    cdef void clear_if_delivered(self) noexcept:
+        if list_first(&self.delivering) == NULL:
+            queue_end_draining(&self.queue)

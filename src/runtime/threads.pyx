@@ -1,0 +1,115 @@
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.pythread cimport PyThread_get_thread_ident
+from libc.limits cimport INT_MAX
+from libc.stdint cimport int64_t
+
+from fastlock._core.base.platform cimport MS, NEVER, clock_ns
+from fastlock._core.base.list cimport ListNode, list_move
+from fastlock._core.base.wakeup cimport (
+    Wakeup, end_stagger, stagger, thread_queue, wake_threads, wakeup_wait,
+)
+from fastlock._core.engine.engine cimport (
+    RUNNING_ENGINE, current_thread_role, run_delegated_read, submit_staged,
+)
+from fastlock._core.runtime.owner cimport loaded_modules
+from fastlock._core.runtime.waiter cimport Waiter, send_coalesced
+from fastlock._core.runtime.greenlets cimport GreenletWaiter, is_under_gevent
+
+import os
+import threading
+
+from fastlock._errors import FastlockError
+
+# A signal that lands on another thread does not end the main thread's sleep.
+cdef int64_t SIGNAL_CHECK_NS = 50 * MS
+# Waiting this long for the GIL means that some thread computes. Were the runnable threads then to
+# wake one by one, each would wait a whole switch interval.
+cdef int64_t SLOW_GIL_NS = 3 * MS
+
+cdef enum:
+    REFUSALS_PER_YIELD = 256
+
+cdef unsigned long main_thread = threading.main_thread().ident
+cdef unsigned int prompt_calls = 0
+
+
+def _note_main_thread():
+    global main_thread
+    main_thread = PyThread_get_thread_ident()
+
+
+cdef sleep_on_thread(Waiter waiter):
+    cdef ListNode staged
+    cdef Wakeup* wakeup = &waiter.caller.wakeup
+    cdef bint was_woken, was_last = False
+    cdef bint others_runnable = thread_queue.is_draining  # Only a hint, so read without its mutex.
+    cdef bint on_main = <unsigned long>PyThread_get_thread_ident() == main_thread
+    cdef int64_t woken_ns = 0
+    if others_runnable:
+        waiter.coalesce()
+    list_move(&waiter.caller.staged, &staged)
+    with nogil:
+        end_stagger()
+        if others_runnable:
+            wake_threads(2)  # Waking takes longer than a call, so the one after next sets out now.
+        submit_staged(&staged, True)
+        was_woken = wakeup_wait(wakeup, SIGNAL_CHECK_NS if on_main else NEVER)
+        if wakeup.delegated_read != NULL:
+            # Counts as arrived already, so that no other thread waits for this round trip.
+            was_last, was_woken = not wake_threads(1, was_woken), False
+            run_delegated_read(wakeup.delegated_read)
+            wakeup.delegated_read = NULL
+            stagger()
+        elif was_woken:
+            woken_ns = stagger()
+    if was_woken:
+        was_last = not wake_threads(INT_MAX if clock_ns() - woken_ns > SLOW_GIL_NS else 1, 1)
+    if was_last:
+        send_coalesced()
+    PyErr_CheckSignals()
+
+
+cpdef refuse_eventlet():
+    patcher = loaded_modules.get("eventlet.patcher")
+    if patcher is not None and getattr(patcher, "already_patched", None):
+        raise FastlockError(
+            "fastlock does not work where eventlet has monkey-patched the standard library: use "
+            "gevent, threads or asyncio"
+        )
+
+
+cpdef object run_blocking(Job job):
+    global prompt_calls
+    cdef bint green = is_under_gevent()
+    cdef Waiter waiter = GreenletWaiter() if green else Waiter.__new__(Waiter)
+    cdef bint slept = False
+    try:
+        while not job.advance(waiter):
+            slept = True
+            if not job.only_gives_up():
+                refuse_eventlet()  # It may have patched since the client started.
+            if current_thread_role() == RUNNING_ENGINE:
+                if job.is_release():
+                    break  # It goes on by itself.
+                raise FastlockError("a finalizer cannot wait for a lock on fastlock's own thread")
+            if green:
+                (<GreenletWaiter>waiter).sleep()
+            else:
+                sleep_on_thread(waiter)
+        if not slept:
+            # A loop of local refusals must not keep the holder from running.
+            prompt_calls += 1
+            if green:
+                loaded_modules["gevent"].sleep(0)
+            elif prompt_calls % REFUSALS_PER_YIELD == 0:
+                with nogil:
+                    pass
+    except BaseException:
+        job.abandon()
+        raise
+    finally:
+        waiter.flush()
+    return job.value
+
+
+os.register_at_fork(after_in_child=_note_main_thread)
