@@ -50,7 +50,7 @@ def build(sources: dict[str, str]) -> None:
             [source],
             include_dirs=[str(header.parent) for header in headers],
             depends=[*map(str, headers)],
-            extra_compile_args=["-O3", "-g1", "-pthread"],
+            extra_compile_args=["-O3", "-g1", "-fno-plt", "-pthread"],
             extra_link_args=["-pthread"],
         )
         for name, source in sources.items()

@@ -1,10 +1,10 @@
 """How a kind of lock is described to the core."""
 
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from functools import cache
 from hashlib import sha1
-from pathlib import Path
+from typing import NamedTuple
 
 from fastlock._core import Kind, Operand, Verb
 
@@ -23,12 +23,11 @@ _LUA_OF_OPERAND = {Operand.LEASE_MS: "tonumber({})", Operand.WILL_WAIT: "{} == '
 @cache
 def _read(path: str) -> str:
     """Comments are left out, so that rewording one keeps the digest."""
-    lines = (line.strip() for line in Path(__file__).parent.joinpath(path).read_text().splitlines())
-    return "\n".join(line for line in lines if line and not line.startswith("--"))
+    with open(os.path.join(os.path.dirname(__file__), path)) as file:
+        return "\n".join([line for line in map(str.strip, file) if line and line[:2] != "--"])
 
 
-@dataclass(frozen=True)
-class Script:
+class Script(NamedTuple):
     """One call carries any number of operations, and answers an integer for each.
 
     KEYS has, per operation, the lock's key and then its helper keys. ARGV has, per operation, the
@@ -37,13 +36,13 @@ class Script:
 
     files: tuple[str, ...]  # Joined, after lua/hash.lua.
     operands: tuple[Operand, ...]
-    keys: Mapping[str, str] = field(default_factory=dict)  # The prefix of each helper key, by name.
+    keys: tuple[tuple[str, str], ...] = ()  # The name and the prefix of each helper key.
     action: str = ""  # See `action`. Without one, the files read KEYS and ARGV themselves.
 
     def fenced(self) -> "Script":
         """The same, for a script that makes a new holder and must give it a token."""
         operands = tuple(dict.fromkeys([*self.operands, Operand.TOKEN_TTL_MS]))
-        return replace(self, operands=operands, keys={**self.keys, "token_key": TOKEN_KEY})
+        return self._replace(operands=operands, keys=(*self.keys, ("token_key", TOKEN_KEY)))
 
     def source(self) -> bytes:
         parts = [_read(path) for path in ("lua/hash.lua", *self.files)]
@@ -52,7 +51,9 @@ class Script:
         return "\n".join(parts).encode()
 
     def _run_action(self) -> str:
-        keys = [f"{name} = KEYS[key + {at}]" for at, name in enumerate(["name", *self.keys], 1)]
+        keys = [
+            f"{name} = KEYS[key + {at}]" for at, name in enumerate(["name", *dict(self.keys)], 1)
+        ]
         operands = [
             f"{one.name.lower()} = {_LUA_OF_OPERAND.get(one, '{}').format(f'ARGV[arg + {at}]')}"
             for at, one in enumerate(self.operands, 1)
@@ -70,7 +71,7 @@ def action(
     `op` has `name`, each helper key by its name, and each operand by its name in lower case.
     """
     shared = ("lua/announce.lua", "lua/token.lua", "lua/common.lua")
-    return Script((*shared, *files.split()), operands, keys or {}, name)
+    return Script((*shared, *files.split()), operands, tuple((keys or {}).items()), name)
 
 
 _RENEW = Script(("lua/renew.lua",), (Operand.FIELD, Operand.LEASE_MS))
@@ -87,6 +88,12 @@ FIELD_UPKEEP = {
 INSPECT = action("", "inspect")
 
 
+@cache
+def _source_and_sha(script: Script) -> tuple[bytes, bytes]:
+    source = script.source()
+    return source, sha1(source, usedforsecurity=False).hexdigest().encode()
+
+
 def define(
     kind: Kind, scripts: Mapping[Verb, Script], fenced: Mapping[Verb, Script] | None = None
 ) -> Kind:
@@ -100,15 +107,16 @@ def define(
     variants = {False: scripts, True: {**scripts, **fenced} if fenced else {}}
     for is_fenced, by_verb in variants.items():
         for verb, script in by_verb.items():
-            source = script.source()
-            helper_key_prefixes.update(dict.fromkeys(script.keys.values()))
+            source, sha = _source_and_sha(script)
+            prefixes = [prefix for _, prefix in script.keys]
+            helper_key_prefixes.update(dict.fromkeys(prefixes))
             kind.set_script(
                 verb,
                 is_fenced,
                 source=source,
-                sha=sha1(source, usedforsecurity=False).hexdigest().encode(),
+                sha=sha,
                 action=script.action.encode(),
-                key_prefixes=[prefix.encode() for prefix in script.keys.values()],
+                key_prefixes=[prefix.encode() for prefix in prefixes],
                 operands=list(script.operands),
             )
     return kind

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cache, reduce
 from itertools import accumulate
 from operator import add
@@ -37,12 +36,12 @@ def _bucket_middles() -> list[float]:
     return [_bucket_middle(index) for index in range(METRICS_BUCKET_COUNT)]
 
 
-@dataclass(frozen=True)
 class Histogram:
-    unit: float  # What a recorded 1 is worth: a nanosecond in seconds, or one operation.
-    total: int
-    largest: int
-    buckets: list[int]
+    def __init__(self, unit: float, total: int, largest: int, buckets: list[int]) -> None:
+        self.unit = unit  # What a recorded 1 is worth: a nanosecond in seconds, or one operation.
+        self.total = total
+        self.largest = largest
+        self.buckets = buckets
 
     def __add__(self, other: Self) -> "Histogram":
         buckets = list(map(add, self.buckets, other.buckets))
@@ -64,12 +63,12 @@ class Histogram:
         return {**summary, "max": self.largest * self.unit}
 
 
-@dataclass(frozen=True)
 class Figures:
     """The counters, gauges and histograms of one metric group."""
 
-    numbers: dict[str, int]
-    histograms: dict[str, Histogram]
+    def __init__(self, numbers: dict[str, int], histograms: dict[str, Histogram]) -> None:
+        self.numbers = numbers
+        self.histograms = histograms
 
     @classmethod
     def read(cls, buffer: bytes, *, live: bool = True) -> Self:

@@ -49,4 +49,4 @@ cdef class Busy(Job):
     cdef AcquireOptions options
 
 
-# Only for Python: target_of.
+# The .pyx also has, only for Python: target_of.

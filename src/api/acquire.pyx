@@ -83,7 +83,7 @@ cdef class Acquire(Call):
             if options.interrupt.flag:
                 raise self.interruption()
             self.interrupts_before = options.interrupt.times_set
-        cdef Session session = target.client._session()
+        cdef Session session = target.client.session()
         self.handle = session
 
         self.outer = None if target.kind.is_alternative else self.own_valid_hold(target.key)

@@ -59,7 +59,7 @@ cdef class Query(Call):
 
     cdef bint advance(self, Waiter waiter) except -1:
         if self.request == NULL:
-            self.handle = self.target.client._session()
+            self.handle = self.target.client.session()
             self.request = stage_query(
                 self.handle.engine, self.use(waiter), &self.target.lock, self.verb, self.fingerprint
             )
@@ -75,7 +75,7 @@ cdef class Query(Call):
 @cython.final
 cdef class Pause(Call):
     def __cinit__(self, ClientCore client not None, int64_t until_ns):
-        self.handle = client._session()
+        self.handle = client.session()
         self.until_ns = until_ns
 
     cdef bint advance(self, Waiter waiter) except -1:
@@ -97,7 +97,7 @@ cdef class Close(Call):
         if sys.is_finalizing():  # The supervisor, which would answer, can no longer run.
             return True
         if self.request == NULL:
-            self.handle = self.client._session()
+            self.handle = self.client.session()
             self.handle.begin_closing()
             if current_thread_role() != CALLING:
                 return True

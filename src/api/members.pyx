@@ -105,7 +105,7 @@ cdef class Combine(Job):
             (<Job>job).poll(waiter)  # One that has not begun has no waiter of its own yet.
         if members.remaining_ns() <= 0:  # Which also sees that the latecomers' wins are renewed.
             return True
-        cdef Session session = self.target.client._session()
+        cdef Session session = self.target.client.session()
         cdef BaseHold hold = make_hold(self.target, session, self.options)
         hold.get_extras().members = members
         members.hold_ref = ref(hold)

@@ -51,4 +51,4 @@ cpdef AcquireOptions make_options(
 )
 
 
-# Only for Python: monotonic_ns.
+# The .pyx also has, only for Python: monotonic_ns.

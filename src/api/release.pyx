@@ -55,7 +55,7 @@ cdef class Release(HoldCall):
     cdef bint begin(self, Waiter waiter) except -1:
         self.begun = True
         if self.hold is None:
-            registry = self.target.client._session().registry
+            registry = self.target.client.session().registry
             self.hold = <BaseHold>registry.latest(self.owner, self.target.key)
             if self.hold is None:
                 raise NotOwner(f"lock {self.target.name!r} is not held by the caller")

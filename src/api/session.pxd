@@ -23,4 +23,4 @@ cdef class Session(EngineHandle):
     cdef object __weakref__
 
 
-# Only for Python: close_in_children, close_private.
+# The .pyx also has, only for Python: close_in_children, close_private.

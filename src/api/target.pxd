@@ -27,7 +27,7 @@ cdef class ClientCore:
     cdef object __weakref__
 
     # This process's session, started on first use.
-    cpdef Session _session(self)
+    cdef Session session(self)
     cdef bint has_session(self) except -1
     # The lock belongs to a real thread, so no greenlet, finalizer or signal handler can wait for
     # the thread that it runs on. One that comes in midway starts a session of its own.

@@ -44,7 +44,10 @@ cdef class ClientCore:
         self.prefix = prefix
         self.groups = tuple([(group, group + ":") for group in groups])
 
-    cpdef Session _session(self):
+    def _session(self):
+        return self.session()
+
+    cdef Session session(self):
         if not self.has_session():
             self.start_once()
         return self.started
@@ -89,7 +92,7 @@ cdef class Target:
         """Those in this process, whoever owns them."""
         cdef Level hold
         holds = []
-        for by_key in list(self.client._session().registry.by_owner.values()):
+        for by_key in list(self.client.session().registry.by_owner.values()):
             hold = by_key.get(self.key)
             while hold is not None:
                 holds.append(hold)
@@ -98,7 +101,7 @@ cdef class Target:
 
     def holds_of(self, Owner owner):
         """The owner's holds that are still valid, newest first."""
-        cdef Level hold = self.client._session().registry.top(owner, self.key)
+        cdef Level hold = self.client.session().registry.top(owner, self.key)
         holds = []
         while hold is not None:
             holds.append(hold)

@@ -1,10 +1,10 @@
-# The one door to the engine. Each function takes the mutex itself, unless it says otherwise, and
-# none waits for the GIL. Outside engine/, an Engine, Name, Grant or Request is only a handle.
+# The one door to the engine. Callers never take its mutex: each function does, if it needs it. None
+# waits for the GIL. Outside engine/, an Engine, Name, Grant or Request is only a handle.
 #
 # A call goes in three steps. A `stage_` function builds a request on its Caller. `submit_staged`
 # hands over all that the Caller has staged, so that they travel in one batch. When the Caller's
-# wake-up is signalled, `collect_answer` takes the answer; or `withdraw_request` gives up at any
-# time. Every request ends in exactly one of those two.
+# wake-up is signalled, `collect_answer` takes the answer. A caller that gives up submits first and
+# then calls `withdraw_request`. It lets go of each of its requests in just one of those two ways.
 
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
@@ -19,7 +19,7 @@ from fastlock._core.engine.types cimport (
 from fastlock._core.engine.events cimport Event
 from fastlock._core.engine.net.rerouting cimport Route
 
-# Passed on to the layers above, which cimport nothing else from engine/.
+# Passed on to runtime/ and api/, which cimport nothing else from engine/.
 from fastlock._core.engine.metrics cimport (
     LOCK_LEASE_EXPIRATIONS, LOCK_LOSSES_CLOSED, LOCK_LOSSES_GONE, LOCK_LOSSES_UNRENEWED,
     MetricsData,
@@ -64,7 +64,7 @@ cdef struct LockSpec:
     int64_t token_ttl_ms  # 0: for ever.
 
 cdef struct LeaseSpec:
-    int64_t lease_ms  # 0: the watchdog's, renewed for up to max_hold_ns.
+    int64_t lease_ms  # 0: none was given, so the watchdog renews it for up to max_hold_ns.
     int64_t max_hold_ns
     int64_t min_hold_ns
 
@@ -87,7 +87,8 @@ cdef void engine_set_meter(Engine* engine, int group, Meter meter) noexcept nogi
 # Start its thread. Returns 0, or an errno.
 cdef int engine_start(Engine* engine) noexcept nogil
 
-# End all waits and holds. Releases get a moment to finish, and ENGINE_STOPPED follows.
+# End all waits, and report all holds lost; their keys are left to expire. Releases under way get a
+# moment to finish, and ENGINE_STOPPED follows.
 cdef void engine_begin_closing(Engine* engine) noexcept nogil
 
 # Once, after engine_begin_closing, and without the GIL. It answers each AWAIT_CLOSE.
@@ -167,7 +168,8 @@ cdef void flush_coalesced(Engine* engine) noexcept nogil
 # that makes it the holder.
 cdef void run_delegated_read(void* delegated_read) noexcept nogil
 
-# True once it is answered. The request must then not be used again.
+# True once it is answered; the request must then not be used again. A grant that it won is claimed
+# here, and so renewed from now on.
 cdef bint collect_answer(Request* request, Answer* answer) noexcept nogil
 
 # Give up on a submitted request. What it wins is given back, and a release still goes out.

@@ -4,10 +4,12 @@ from fastlock._core.base.list cimport ListNode
 from fastlock._core.engine.types cimport Engine, Grant, Node
 
 cpdef enum EventKind:
-    HOLD_LOST, HOLD_ABANDONED, HOLD_OVERDUE
+    HOLD_LOST
+    HOLD_ABANDONED  # Nobody can release it any more.
+    HOLD_OVERDUE  # It has reached max_hold.
     CONNECT, REFRESH_ROUTES, REPLICATION_INFO_READ, REPLICAS_FELL_SHORT, RESCHEDULE, TLS_DROPPED
     WAIT_REFUSED, INFO_REFUSED, CHANNELS_REFUSED
-    ENGINE_STOPPED
+    ENGINE_STOPPED  # The supervisor then calls engine_join.
 
 cdef struct Event:
     ListNode link

@@ -29,7 +29,7 @@ cpdef enum Verb:
     EXTEND  # A caller's.
     INSPECT
     FORCE
-    PAUSE  # This and the next never reach a server.
+    PAUSE  # From here on, verbs have no script and never reach a server.
     AWAIT_CLOSE
 
 cpdef enum Operand:
@@ -50,11 +50,16 @@ cpdef enum ConnectionRole:
     RENEWING, COMMANDING, LISTENING  # In the order in which they are connected.
 
 cpdef enum Outcome:
-    PENDING, DONE, BUSY, GONE, NAME_IN_USE, SPLIT_SLOTS, UNAVAILABLE, UNSAFE, CLOSED, CANCELLED
-    UNDEFINED_VERB
+    PENDING, DONE, BUSY
+    GONE  # Its hold is lost.
+    NAME_IN_USE  # The key is not a lock.
+    SPLIT_SLOTS  # The name's braces put its helper keys in another slot.
+    UNAVAILABLE  # No result counted in time, as while grants are paused; or the server refused.
+    UNSAFE  # The server may evict keys, or is not supported.
+    CLOSED, CANCELLED, UNDEFINED_VERB
 
 cdef enum:
-    VERB_COUNT = 12
+    VERB_COUNT = <int>AWAIT_CLOSE + 1
     ROLE_COUNT = 3
     SLOT_COUNT = 16384
     MAX_NODES = 4096
@@ -114,7 +119,7 @@ cdef struct KindRecord:
 
 # What only a name that is contended, or in trouble, needs. locks/waiting explains the turns.
 cdef struct Contention:
-    int64_t started_ns  # Since when it has kept the lock from them; or 0.
+    int64_t started_ns  # When this client's turn began; or 0.
     int64_t yield_until_ns  # Local waiters make no attempt until then.
     int rivals  # Other clients that wanted it at the end of the last turn.
     int releases_to_skip  # How many more of their releases it leaves to the others.
@@ -144,7 +149,7 @@ cdef struct Grant:
     int64_t valid_until_ns  # The same, or earlier if a replica may lack that lease.
     int64_t renew_until_ns  # 0 when only checked.
     void* levels  # Owned by the GIL: the first of its open Holds, borrowed.
-    uint32_t references  # Requests, events and Holds.
+    uint32_t references  # Requests, events and Holds, and one for being HELD.
     uint32_t depth
     uint8_t state  # A GrantState.
     uint8_t loss  # The Counter that says why it was lost.
@@ -261,7 +266,7 @@ cdef struct Connection:
     ListNode in_flight
     ListNode unacknowledged
     ListNode releases  # Those that are REPLICATING, until every required replica has them.
-    ListNode later_releases  # The same for grants made since a replica went missing.
+    ListNode later_releases  # Of grants that a missing replica never had, so it is not awaited.
     int in_flight_count
     int64_t round_trip_ns
     int64_t heard_ns
@@ -272,7 +277,7 @@ cdef struct ReplicaPolicy:
     int present  # Those of them that acknowledge.
     int listed  # How many the master listed as online when this was decided.
     int64_t confirmed_until_ns  # 0 without a confirmation.
-    bint confirms_grants  # Otherwise the confirmation serves only to keep what is held.
+    bint confirms_grants  # False in the pause on a lone address, when only holds are kept.
 
 cdef struct Node:
     Connection conns[ROLE_COUNT]
@@ -281,12 +286,12 @@ cdef struct Node:
     int index
     ReplicaPolicy replicas
     char replica_problem[PROBLEM_BYTES]  # What to tell a caller whose write did not count.
-    int64_t complete_until_ns  # While a replica is missing, when that was found; else NEVER.
+    int64_t complete_until_ns  # When a replica was found missing; NEVER while none is.
     bint connecting
     bint refuses_wait
     bint refuses_info
     bint lacks_channels
-    bint is_unsafe  # It takes no new locks, so its command connection is not connected.
+    bint is_unsafe  # It may evict, so it takes no new locks and has no command connection.
     int64_t info_asked_ns
     char problem[PROBLEM_BYTES]
 
@@ -297,8 +302,8 @@ cdef struct Engine:
     int64_t timeout_ns
     int64_t retry_ns
     int64_t silence_ns[ROLE_COUNT]
-    bint follows_replicas
-    bint broadcasts
+    bint follows_replicas  # replicas="auto".
+    bint broadcasts  # On a Cluster, releases are also published to every node.
     VerbHandlers* verbs  # Indexed by Verb.
     int wakeup_fds[2]
     pthread_t thread

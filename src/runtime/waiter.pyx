@@ -1,7 +1,7 @@
 cimport cython
 
 from fastlock._core.base.platform cimport semaphore_free
-from fastlock._core.base.list cimport list_init
+from fastlock._core.base.list cimport list_first, list_init
 from fastlock._core.base.wakeup cimport thread_queue, wake_threads, wakeup_signal
 from fastlock._core.engine.engine cimport (
     engine_free, flush_coalesced, submit_coalescing, submit_staged,
@@ -40,7 +40,7 @@ cdef class Waiter:
             semaphore_free(self.caller.wakeup.semaphore)
 
     cdef void flush(self) noexcept:
-        if self.generation == fork_generation:
+        if list_first(&self.caller.staged) != NULL and self.generation == fork_generation:
             submit_staged(&self.caller.staged, False)
 
     cdef coalesce(self):

@@ -1,5 +1,6 @@
 # Acquiring: attempt, and when refused, sleep until a message, the holder's expiry or a second has
-# passed. For the kinds that queue in the process only the first waiter does so.
+# passed. For the kinds that queue in the process only the first waiter does so. A try does not
+# queue, and each waiter makes its own last attempt.
 
 from libc.stdint cimport int64_t
 
@@ -22,7 +23,8 @@ cdef bint prepare_attempt(Engine* engine, Connection* conn, Request* request) no
 cdef bint accept_attempt(Engine* engine, Request* request) noexcept nogil
 
 # A win begins the hold. A refusal ends in BUSY at the deadline; before that, the request listens to
-# the channel and sleeps.
+# the channel and sleeps. A cancelled acquire that is still in flight, or a failed release, is a
+# leftover. While an earlier one exists, a refusal at the deadline is tried again and is not BUSY.
 cdef void settle_acquire(Engine* engine, Request* request) noexcept nogil
 
 # An acquire or a re-entry has just been answered: record it, and let the next local waiter contend.

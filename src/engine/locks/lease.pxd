@@ -2,6 +2,9 @@
 #
 # A grant is valid until its lease, less a margin for clock drift, has passed since the request
 # that set it was sent. Once anybody has seen it invalid it stays lost, whatever reply comes next.
+#
+# A fixed lease is only checked, unless its validity is capped by a confirmation of the master. Then
+# what is left of it is written again before the cap, so that each new confirmation raises it.
 
 from libc.stdint cimport int64_t
 

@@ -10,7 +10,8 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil
 # Settle the release. If False, its field was gone, and the successor tries for itself.
 cdef bint settle_hand_over(Engine* engine, Request* successor) noexcept nogil
 
-# The answer is one more than the listeners that the server told, or 0 for a missing field.
+# The answer is one more than the listeners that the server told, or 0 for a missing field. That is
+# a loss only if this was the first send, and it came within the grant's validity.
 cdef void settle_release(Engine* engine, Request* request) noexcept nogil
 
 # Until it gets through, its field is a leftover.

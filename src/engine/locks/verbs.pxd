@@ -1,4 +1,5 @@
 # The table by which net/ runs each verb, and the handlers that are too small for a file.
+# `fill_table`, in the .pyx, says which function serves which step of which verb.
 
 from fastlock._core.engine.types cimport VerbHandlers
 

@@ -1,4 +1,4 @@
-# A batch is all that is queued on a connection, written as one pipeline:
+# A batch is what is queued on a connection, up to 512 requests, written as one pipeline:
 #
 #     [INFO replication]   call, call, ...   [WAIT]
 #
@@ -15,5 +15,5 @@ cdef enum:
 # Whether something is queued, and may be sent now.
 cdef bint has_batch(Engine* engine, Connection* conn) noexcept nogil
 
-# Move up to 512 QUEUED requests IN_FLIGHT, and write their calls to the output buffer.
+# Move QUEUED requests IN_FLIGHT, and write their calls to the output buffer.
 cdef void write_batch(Engine* engine, Connection* conn) noexcept nogil

@@ -4,8 +4,9 @@
 # `present` ones will do for as long as the master is confirmed, and validity then ends with that
 # confirmation.
 #
-# A release is answered at once. The engine keeps it until a later WAIT on its connection shows that
-# the replicas have it, and sends it again if the connection ends first, as it does in a failover.
+# A release is answered as soon as the master has run it. The engine keeps it until a later WAIT on
+# its connection shows that the replicas have it, and sends it again if the connection ends first.
+# In a failover it does end: the supervisor drops it when another master is named.
 
 from libc.stdint cimport int64_t
 
