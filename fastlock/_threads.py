@@ -4,6 +4,7 @@ import _thread
 import atexit
 import os
 import queue
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, TypeVarTuple
@@ -39,12 +40,14 @@ def start_thread(
 
     def run() -> None:
         try:
-            body(*arguments)
-        finally:
             try:
-                destroy_hub()
+                body(*arguments)
             finally:
-                _brief_threads.discard(token)
+                destroy_hub()
+        except Exception:  # Reported here, or the exit could cut the report short.
+            sys.excepthook(*sys.exc_info())
+        finally:
+            _brief_threads.discard(token)
 
     token = object()
     if not lasting:

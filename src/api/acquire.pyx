@@ -56,7 +56,8 @@ cdef class Acquire(Call):
 
     cdef bint is_interrupted(self) noexcept:
         cdef Interrupt interrupt = self.options.interrupt
-        return interrupt is not None and interrupt.times_set != self.interrupts_before
+        return (interrupt is not None and interrupt.times_set != self.interrupts_before
+                and not self.is_kept_running)
 
     cdef review(self):
         self.reviewed = True
@@ -159,6 +160,7 @@ cdef class Acquire(Call):
         if self.request != NULL:
             self.waiter.flush()
             renew_uncollected(self.request)
+            self.is_kept_running = True
             self.stop_watching()
 
     cdef BaseHold new_hold(self):

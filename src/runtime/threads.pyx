@@ -80,10 +80,11 @@ cpdef refuse_eventlet():
 
 cpdef object run_blocking(Job job):
     global prompt_calls
-    cdef bint green = is_under_gevent()
-    cdef Waiter waiter = GreenletWaiter() if green else Waiter.__new__(Waiter)
-    cdef bint slept = False
+    cdef bint green, slept = False
+    cdef Waiter waiter = None
     try:
+        green = is_under_gevent()  # This can run Python code, and so a signal handler.
+        waiter = GreenletWaiter() if green else Waiter.__new__(Waiter)
         while not job.advance(waiter):
             slept = True
             if not job.only_gives_up():
@@ -108,7 +109,8 @@ cpdef object run_blocking(Job job):
         job.abandon()
         raise
     finally:
-        waiter.flush()
+        if waiter is not None:
+            waiter.flush()
     return job.value
 
 

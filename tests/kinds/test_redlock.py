@@ -146,6 +146,18 @@ def test_a_late_vote_is_renewed_and_counts(trio):
     trio.await_votes(0, 0, 0)
 
 
+def test_an_interrupt_after_the_win_keeps_the_late_vote(trio):
+    lock = trio.warm_lock(timeout=30)
+    late = trio.proxies[2].hold_request("job")
+    interrupt = fastlock.Interrupt()
+    with lock.lock(interrupt=interrupt) as hold:
+        late.wait()
+        interrupt.set()
+        assert hold.held
+        late.deliver()
+        wait_until(lambda: hold.held and len(hold.members) == 3)
+
+
 def test_a_vote_that_comes_after_the_release_is_given_back(trio):
     lock = trio.warm_lock(timeout=30)
     late = trio.proxies[2].hold_request("job")

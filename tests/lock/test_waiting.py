@@ -8,7 +8,7 @@ import pytest
 import fastlock
 from fastlock import Interrupted, LockTimeout, Unavailable
 from tests.support.observing import figure, wait_for_waiters
-from tests.support.programs import finish, program
+from tests.support.programs import finish, program, run_program
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -250,3 +250,19 @@ def test_a_busy_process_does_not_starve_another(pool, client, rival, threads, su
     finally:
         done.set()
     assert [one.result(20) for one in hogs] == [None] * threads
+
+
+@pytest.mark.parametrize("imports", ["", ", gevent.monkey"])
+def test_ctrl_c_at_the_very_end_of_a_block_still_releases(server, imports):
+    source = f"""
+        import _thread, signal, fastlock{imports}
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        class Tripwire:  # No handler runs after a subscript, as one would after a call.
+            __getitem__ = staticmethod(_thread.interrupt_main)
+        try:
+            with fastlock.Client().get_lock("name") as hold:
+                Tripwire()[signal.SIGINT]
+        except KeyboardInterrupt:
+            print(hold.held)
+        """
+    assert run_program(source, server.url) == "False"
