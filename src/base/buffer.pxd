@@ -12,9 +12,9 @@ cdef struct Buffer:
 
 
 cdef inline char* buffer_reserve(Buffer* buffer, size_t extra) noexcept nogil:
-    """Where the next `extra` bytes can be written."""
-    if buffer.size + extra > buffer.capacity:
-        buffer.capacity = max(2 * buffer.capacity, buffer.size + extra)
+    """Where the next `extra` bytes can be written. Never NULL, even for none."""
+    if buffer.size + extra >= buffer.capacity:
+        buffer.capacity = max(2 * buffer.capacity, buffer.size + extra + 1)
         buffer.data = <char*>reallocate(buffer.data, buffer.capacity)
     return buffer.data + buffer.size
 
