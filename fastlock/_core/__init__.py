@@ -5,7 +5,7 @@ from fastlock._core.api.bulk import AcquireMany, ReleaseMany, at_most
 from fastlock._core.api.calls import Close, Pause, Query
 from fastlock._core.api.handles import AsyncHold, Hold
 from fastlock._core.api.hold import BaseHold
-from fastlock._core.api.kind import Kind, tagged
+from fastlock._core.api.kind import Kind, lock_channel, tagged, twin_suffix
 from fastlock._core.api.lock import (
     Acquisition,
     AwaitedLock,

@@ -21,6 +21,8 @@ METRICS_BUCKET_COUNT: int
 METRICS_MAX_GROUPS: int
 METRICS_SUB_BUCKET_BITS: int
 deadline_variable: ContextVar[int]
+lock_channel: str
+twin_suffix: str
 
 class Distribution(enum.IntEnum):
     LOCK_ACQUIRE_TIME_ACQUIRED = 0
@@ -53,24 +55,28 @@ class Operand(enum.IntEnum):
     DEPTH = 4
     WILL_WAIT = 5
     PREDECESSOR = 6
-    TOKEN_TTL_MS = 7
-    CHOICE = 8
-    WRITER = 9
-    FINGERPRINT = 10
+    WAITED_MS = 7
+    TOKEN_TTL_MS = 8
+    ATTEMPT = 9
+    CHOICE = 10
+    WRITER = 11
+    FINGERPRINT = 12
 
 class Verb(enum.IntEnum):
     RELEASE = 0
-    LINGER = 1
-    HAND_OVER = 2
-    LEAVE = 3
-    REENTER = 4
-    ACQUIRE = 5
-    RENEW = 6
-    EXTEND = 7
-    INSPECT = 8
-    FORCE = 9
-    PAUSE = 10
-    AWAIT_CLOSE = 11
+    RELEASE_TO_QUEUE = 1
+    LINGER = 2
+    HAND_OVER = 3
+    LEAVE = 4
+    REENTER = 5
+    ACQUIRE = 6
+    ACQUIRE_IN_QUEUE = 7
+    RENEW = 8
+    EXTEND = 9
+    INSPECT = 10
+    FORCE = 11
+    PAUSE = 12
+    AWAIT_CLOSE = 13
 
 class ConnectionRole(enum.IntEnum):
     RENEWING = 0
@@ -135,7 +141,7 @@ class Kind:
         source: bytes,
         sha: bytes,
         action: bytes,
-        key_prefixes: list[bytes],
+        keys: list[tuple[bytes, bool]],
         operands: list[Operand],
     ) -> None: ...
 

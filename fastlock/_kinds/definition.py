@@ -1,30 +1,32 @@
 """How a kind of lock is described to the core."""
 
-import os
 from collections.abc import Mapping
 from functools import cache
 from hashlib import sha1
 from typing import NamedTuple
 
-from fastlock._core import Kind, Operand, Verb
+from fastlock._core import Kind, Operand, Verb, lock_channel, twin_suffix
+from fastlock._kinds.linker import link, read
 
-LOCK_CHANNEL = "redisson_lock__channel:"
+LOCK_CHANNEL = lock_channel
 TOKEN_KEY = "redisson_lock_token:"
 # An owner in a lock's hash. Written so that Lua and `re` read it alike.
 OWNER_PATTERN = "[-]".join(["[0-9a-fA-F]+"] * 5) + ":[-]?[0-9]+"
+
+# Helper keys that begin with this are never shared by two names, as Redisson's can be.
+WAIT_QUEUE_KEY = "fastlock_wait:"
+# What the Lua files may use of the above, by the name that it has there.
+_LUA_CONSTANTS = {
+    "OWNER": f"'^{OWNER_PATTERN}'",
+    "LOCK_CHANNEL": repr(LOCK_CHANNEL),
+    "TWIN_SUFFIX": repr(twin_suffix),
+}
 
 # Of every kind that is defined, for whatever has to cover them all.
 channel_prefixes: dict[str, None] = {}
 helper_key_prefixes: dict[str, None] = {}
 
 _LUA_OF_OPERAND = {Operand.LEASE_MS: "tonumber({})", Operand.WILL_WAIT: "{} == '1'"}
-
-
-@cache
-def _read(path: str) -> str:
-    """Comments are left out, so that rewording one keeps the digest."""
-    with open(os.path.join(os.path.dirname(__file__), path)) as file:
-        return "\n".join([line for line in map(str.strip, file) if line and line[:2] != "--"])
 
 
 class Script(NamedTuple):
@@ -34,10 +36,10 @@ class Script(NamedTuple):
     operands; then the publishing mode, if there is a CHANNEL among them; then the action, if any.
     """
 
-    files: tuple[str, ...]  # Joined, after lua/hash.lua.
+    files: tuple[str, ...]  # Linked, after lua/hash.lua.
     operands: tuple[Operand, ...]
     keys: tuple[tuple[str, str], ...] = ()  # The name and the prefix of each helper key.
-    action: str = ""  # See `action`. Without one, the files read KEYS and ARGV themselves.
+    action: str = ""  # See `action`. Without one, the last file is the script's body.
 
     def fenced(self) -> "Script":
         """The same, for a script that makes a new holder and must give it a token."""
@@ -45,10 +47,9 @@ class Script(NamedTuple):
         return self._replace(operands=operands, keys=(*self.keys, ("token_key", TOKEN_KEY)))
 
     def source(self) -> bytes:
-        parts = [_read(path) for path in ("lua/hash.lua", *self.files)]
-        if self.action:
-            parts = [f"local OWNER = '^{OWNER_PATTERN}'", *parts, self._run_action()]
-        return "\n".join(parts).encode()
+        libraries = ["lua/hash.lua", *self.files]
+        main = self._run_action() if self.action else read(libraries.pop())
+        return link(libraries, main, _LUA_CONSTANTS).encode()
 
     def _run_action(self) -> str:
         keys = [
@@ -58,20 +59,53 @@ class Script(NamedTuple):
             f"{one.name.lower()} = {_LUA_OF_OPERAND.get(one, '{}').format(f'ARGV[arg + {at}]')}"
             for at, one in enumerate(self.operands, 1)
         ]
-        unpack = f"function(key, arg) return {{{', '.join(keys + operands)}}} end"
-        return f"return run({len(keys)}, {len(operands)}, {unpack})"
+        return f"""local answers = {{}}
+for index = 0, #KEYS / {len(keys)} - 1 do
+  local key, arg = index * {len(keys)}, index * {len(operands)}
+  local answer = {self.action}({{{", ".join(keys + operands)}}})
+  if #KEYS == {len(keys)} then return answer end
+  answers[index + 1] = answer
+end
+return answers"""
 
 
 def action(
     files: str, name: str, *operands: Operand, keys: Mapping[str, str] | None = None
 ) -> Script:
-    """A script that calls `actions.<name>(op)`, per operation.
+    """A script that calls the Lua function `<name>(op)`, per operation.
 
     That function is in lua/common.lua or in one of `files`, which are separated by spaces.
     `op` has `name`, each helper key by its name, and each operand by its name in lower case.
     """
     shared = ("lua/announce.lua", "lua/token.lua", "lua/common.lua")
     return Script((*shared, *files.split()), operands, tuple((keys or {}).items()), name)
+
+
+def queue_scripts(
+    files: str,
+    side: str,
+    keys: Mapping[str, str],
+    *,
+    acquire: tuple[Operand, ...] = (),
+    release: tuple[Operand, ...] = (),
+) -> dict[Verb, Script]:
+    """The scripts of the actions `<side>_in_queue` and `<side>_to_queue`.
+
+    They get what lua/offers.lua needs, and these further operands. A release may make a fenced
+    holder of somebody else, so it always has the token key.
+    """
+    joining = (Operand.FIELD, Operand.LEASE_MS, Operand.WILL_WAIT, Operand.ATTEMPT, *acquire)
+    return {
+        Verb.ACQUIRE_IN_QUEUE: action(
+            files, f"{side}_in_queue", *joining, Operand.CHANNEL, keys=keys
+        ),
+        Verb.RELEASE_TO_QUEUE: action(
+            files,
+            f"{side}_to_queue",
+            *(Operand.FIELD, Operand.CHANNEL, *release),
+            keys={**keys, "token_key": TOKEN_KEY},
+        ),
+    }
 
 
 _RENEW = Script(("lua/renew.lua",), (Operand.FIELD, Operand.LEASE_MS))
@@ -99,7 +133,8 @@ def define(
 ) -> Kind:
     """Give a kind its scripts. With `fenced=True` it uses those of `fenced` in their place.
 
-    A verb that has no script is an error, except that HAND_OVER is then never tried.
+    A verb that has no script is an error, except that HAND_OVER and the wait queue's two are then
+    never tried.
     """
     if missing := {Verb.ACQUIRE, Verb.RENEW, Verb.RELEASE} - scripts.keys():
         raise ValueError(f"the {kind.name} lock needs a script for {min(missing).name}")
@@ -109,14 +144,17 @@ def define(
         for verb, script in by_verb.items():
             source, sha = _source_and_sha(script)
             prefixes = [prefix for _, prefix in script.keys]
-            helper_key_prefixes.update(dict.fromkeys(prefixes))
+            unique = [prefix.startswith(WAIT_QUEUE_KEY) for prefix in prefixes]
+            for prefix, is_unique in zip(prefixes, unique, strict=True):
+                if not is_unique:
+                    helper_key_prefixes[prefix] = None
             kind.set_script(
                 verb,
                 is_fenced,
                 source=source,
                 sha=sha,
                 action=script.action.encode(),
-                key_prefixes=[prefix.encode() for prefix in prefixes],
+                keys=list(zip(map(str.encode, prefixes), unique, strict=True)),
                 operands=list(script.operands),
             )
     return kind

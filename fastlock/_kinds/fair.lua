@@ -5,9 +5,6 @@
 local HEARTBEAT_MS = 3500
 local JAVA_WAIT_MS = 300000
 
-local time = call('time')
-local now_ms = time[1] * 1000 + math.floor(time[2] / 1000)
-
 local function wake(op, waiter)
   return announce(op.channel .. ':' .. waiter, '0', mode)
 end
@@ -87,7 +84,7 @@ local function join_queue(op)
   raise_expiry(op.heartbeats, patience_ms + JAVA_WAIT_MS)
 end
 
-function actions.acquire(op)
+local function acquire(op)
   local left = call('pttl', op.name)
   if left ~= -2 and has_field(op.name, op.field) then return grant(op) end
   if left == -1 then return NOT_A_LOCK end
@@ -102,17 +99,19 @@ function actions.acquire(op)
   end
   if not op.will_wait then leave(op, op.field) end
   if left == -2 and head ~= first then wake_head(op) end
-  return busy(left == -2 and HEARTBEAT_MS or left)
+  if left ~= -2 then return busy(left) end
+  local heartbeat = call('zscore', op.heartbeats, head)
+  return busy(heartbeat and heartbeat - now_ms or HEARTBEAT_MS)
 end
 
 -- Also how a waiter gives up.
-function actions.release(op)
+local function release(op)
   local released = on_hash('hdel', op.name, op.field) == 1
   leave(op, op.field)
   wake_head(op)
   return released and DONE or GONE
 end
 
-function actions.force(op)
-  return force(op, wake_head)
+local function force(op)
+  return break_lock(op, wake_head)
 end

@@ -3,7 +3,15 @@
 from functools import partial
 
 from fastlock._core import Kind, Operand, Verb
-from fastlock._kinds.definition import FIELD_UPKEEP, INSPECT, LOCK_CHANNEL, action, define
+from fastlock._kinds.definition import (
+    FIELD_UPKEEP,
+    INSPECT,
+    LOCK_CHANNEL,
+    WAIT_QUEUE_KEY,
+    action,
+    define,
+    queue_scripts,
+)
 
 KEYS = {
     "queue": "redisson_lock_queue:",
@@ -13,15 +21,24 @@ KEYS = {
 
 _action = partial(action, "fair.lua", keys=KEYS)
 _ACQUIRE = _action("acquire", Operand.FIELD, Operand.LEASE_MS, Operand.WILL_WAIT, Operand.CHANNEL)
+_QUEUE = queue_scripts(
+    "fair.lua lua/offers.lua fair_queue.lua",
+    "fair",
+    {**KEYS, "tickets": f"{WAIT_QUEUE_KEY}fair_tickets:"},
+)
 
 FAIR = define(
     Kind("fair", LOCK_CHANNEL, strength=2, lists_waiters=True, has_channel_per_waiter=True),
     {
         **FIELD_UPKEEP,
+        **_QUEUE,
         Verb.ACQUIRE: _ACQUIRE,
         Verb.RELEASE: _action("release", Operand.FIELD, Operand.CHANNEL),
         Verb.INSPECT: INSPECT,
         Verb.FORCE: _action("force", Operand.FINGERPRINT, Operand.CHANNEL),
     },
-    fenced={Verb.ACQUIRE: _ACQUIRE.fenced()},
+    fenced={
+        Verb.ACQUIRE: _ACQUIRE.fenced(),
+        Verb.ACQUIRE_IN_QUEUE: _QUEUE[Verb.ACQUIRE_IN_QUEUE].fenced(),
+    },
 )

@@ -1,6 +1,6 @@
--- The plain and fenced lock's less frequent actions. Follows common.lua.
+-- The plain and fenced lock's less frequent  Follows common.lua.
 
-function actions.acquire(op)
+local function acquire(op)
   local left = call('pttl', op.name)
   if left == -2 or has_field(op.name, op.field) then return grant(op) end
   return busy(left)
@@ -8,7 +8,7 @@ end
 
 -- Release, but keep the name taken for the lease. No hold has the number 0, so no late renewal
 -- can prolong it.
-function actions.linger(op)
+local function linger(op)
   if not has_field(op.name, op.field) then return GONE end
   call('pexpire', op.name, digits(op.lease_ms))
   call('hset', op.name, (op.field:gsub('%d+$', '0')), '1')
@@ -16,6 +16,6 @@ function actions.linger(op)
   return DONE
 end
 
-function actions.force(op)
-  return force(op, function() announce(op.channel, '0', mode) end)
+local function force(op)
+  return break_lock(op, function() announce(op.channel, '0', mode) end)
 end

@@ -1,7 +1,16 @@
 """The plain lock. Its busiest verbs have scripts of their own, which build no table per lock."""
 
 from fastlock._core import Kind, Operand, Verb
-from fastlock._kinds.definition import FIELD_UPKEEP, INSPECT, LOCK_CHANNEL, Script, action, define
+from fastlock._kinds.definition import (
+    FIELD_UPKEEP,
+    INSPECT,
+    LOCK_CHANNEL,
+    WAIT_QUEUE_KEY,
+    Script,
+    action,
+    define,
+    queue_scripts,
+)
 
 HAND_OVER = Script(
     ("lua/token.lua", "plain_hand_over.lua"),
@@ -18,12 +27,18 @@ SCRIPTS = {
     Verb.INSPECT: INSPECT,
     Verb.FORCE: action("plain.lua", "force", Operand.FINGERPRINT, Operand.CHANNEL),
 }
+_QUEUE = queue_scripts(
+    "plain.lua lua/offers.lua lua/wait_queue.lua plain_queue.lua",
+    "plain",
+    {"queue": f"{WAIT_QUEUE_KEY}queue:", "tickets": f"{WAIT_QUEUE_KEY}tickets:"},
+)
 
 PLAIN = define(
     Kind("plain", LOCK_CHANNEL, strength=1, queues_locally=True),
-    SCRIPTS,
+    {**SCRIPTS, **_QUEUE},
     fenced={
         Verb.ACQUIRE: action("plain.lua", "acquire", Operand.FIELD, Operand.LEASE_MS).fenced(),
+        Verb.ACQUIRE_IN_QUEUE: _QUEUE[Verb.ACQUIRE_IN_QUEUE].fenced(),
         Verb.HAND_OVER: HAND_OVER.fenced(),
     },
 )

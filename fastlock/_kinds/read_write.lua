@@ -3,9 +3,15 @@
 --
 -- Each reader also has Redisson's timeout key, which carries its lease; the hash lasts as long as
 -- the longest. Those keys cannot be declared, since a reader must look at the others'.
-local CLAIM_MS = 2500
+--
+-- A client of another make leaves no claim, and shows only as a listener on the channel. When a
+-- release finds one, it keeps new readers out for a while with one more key of that form.
+local CLAIM_MS = 1200
+local DRAIN_MS, OUTSIDER_MS = '250', '5' -- While readers remain, and once the lock is free.
 -- Before Redis 7.2 the clock runs during a script, so expiries that were set together differ.
 local SKEW_MS = 20
+local FEW_READERS = 16 -- No operation looks at more live readers than this.
+local MAX_DROPPED = 256 -- Nor at more dead ones.
 
 local function timeout_key(op, reader, level)
   return op.tag .. ':' .. reader .. ':rwlock_timeout:' .. level
@@ -29,38 +35,70 @@ local function is_read_lock(op)
   return false
 end
 
--- Drop the dead readers, and make the hash last just as long as those that live.
-local function fit_to_readers(op, message)
+local function outsider_key(op)
+  return timeout_key(op, 'outsider', 0)
+end
+
+-- Returns how many listeners were told.
+local function announce_release(op, message, pause_ms)
+  local told = announce(op.channel, message, mode)
+  if has_outsiders(op, told) then call('set', outsider_key(op), '1', 'px', pause_ms) end
+  return told
+end
+
+local function reader_left_ms(op, reader, count)
+  local left = 0
+  for level = 1, tonumber(count) do
+    left = math.max(left, lease_left_ms(op, timeout_key(op, reader, level)))
+  end
+  return left
+end
+
+-- Drop the dead among a few readers, and make the hash last just as long as those that live.
+local function fit_to_few(op)
   local hash, longest_ms, dead = call('hgetall', op.name), 0, {}
   local ceiling_ms = call('pttl', op.name) - 2
   for index = 1, #hash, 2 do
-    local reader, left = hash[index], 0
-    if reader ~= 'mode' then
-      for level = 1, tonumber(hash[index + 1]) do
-        left = math.max(left, lease_left_ms(op, timeout_key(op, reader, level)))
-      end
-      if left == 0 then dead[#dead + 1] = reader end
+    if hash[index] ~= 'mode' then
+      local left = reader_left_ms(op, hash[index], hash[index + 1])
+      if left == 0 then dead[#dead + 1] = hash[index] end
       longest_ms = math.max(longest_ms, left)
       if longest_ms > 0 and longest_ms >= ceiling_ms then break end
     end
   end
   if longest_ms == 0 then
     call('del', op.name)
-    announce(op.channel, message, mode)
-    return false
+    return nil
   end
   for _, reader in ipairs(dead) do call('hdel', op.name, reader) end
   if longest_ms < ceiling_ms then call('pexpire', op.name, digits(longest_ms)) end
-  return true
+  return longest_ms
+end
+
+-- Drop dead readers until a live one is met. Returns how long the lock is sure to be read, or nil
+-- if it is now free. With many readers the hash's expiry stays, so a writer that waits calls this
+-- too.
+local function fit_to_readers(op)
+  for _ = 1, MAX_DROPPED do
+    if call('hlen', op.name) <= FEW_READERS then return fit_to_few(op) end
+    local picked = call('hrandfield', op.name, '1', 'withvalues')
+    if picked[1] ~= 'mode' then
+      local left = reader_left_ms(op, picked[1], picked[2])
+      if left > 0 then return left end
+      call('hdel', op.name, picked[1])
+    end
+  end
+  return 0
 end
 
 -- `writer` is the owner's own write hold, if it has one.
-function actions.read_acquire(op)
+local function read_acquire(op, ignores_claim)
   local left = call('pttl', op.name)
   if left == -1 then return NOT_A_LOCK end
   if not has_field(op.name, op.field) and not has_field(op.name, op.writer .. ':write') then
     if left ~= -2 and not is_read_lock(op) then return busy(left) end
-    local claim_ms = call('pttl', op.claim)
+    local claim_ms = ignores_claim and -2 or call('pttl', op.claim)
+    if claim_ms < 0 then claim_ms = call('pttl', outsider_key(op)) end
     if claim_ms >= 0 then return busy(claim_ms) end
   end
   local key = timeout_key(op, op.field, 1)
@@ -70,7 +108,7 @@ function actions.read_acquire(op)
   return grant(op)
 end
 
-function actions.read_renew(op)
+local function read_renew(op)
   local key = timeout_key(op, op.field, 1)
   local own_ms = has_field(op.name, op.field) and lease_left_ms(op, key) or 0
   if own_ms <= 0 then return GONE end
@@ -80,11 +118,11 @@ function actions.read_renew(op)
   return DONE
 end
 
-function actions.read_recount(op)
-  return actions.read_renew(op) == DONE and actions.recount(op) or GONE
+local function read_recount(op)
+  return read_renew(op) == DONE and recount(op) or GONE
 end
 
-function actions.read_release(op)
+local function read_release(op)
   if not has_field(op.name, op.field) then return GONE end
   local key = timeout_key(op, op.field, 1)
   local own_ms = lease_left_ms(op, key)
@@ -93,7 +131,11 @@ function actions.read_release(op)
   if mode_of(op) == 'read' then
     -- If the hash outlasts this lease, another reader set it, and the others need no looking at.
     local was_longest = own_ms >= call('pttl', op.name) - SKEW_MS
-    if was_longest or own_ms < 0 or call('hlen', op.name) == 1 then fit_to_readers(op, '0') end
+    if (was_longest or own_ms < 0 or call('hlen', op.name) == 1) and not fit_to_readers(op) then
+      announce_release(op, '0', OUTSIDER_MS)
+    elseif call('exists', op.claim) == 0 and call('pttl', outsider_key(op)) < DRAIN_MS / 2 then
+      announce_release(op, '0', DRAIN_MS) -- A message is the only way to count the listeners.
+    end
   end
   return own_ms > 0 and DONE or GONE
 end
@@ -102,53 +144,59 @@ local function drop_claim(op)
   return call('get', op.claim) == op.field and call('del', op.claim) == 1
 end
 
-function actions.write_acquire(op)
+local function write_acquire(op)
   local left = call('pttl', op.name)
+  local is_read = left >= 0 and is_read_lock(op)
+  if is_read then
+    -- A full server refuses only a script's first write, so that must be one that takes memory.
+    if op.will_wait then call('set', op.claim, op.field, 'px', CLAIM_MS) end
+    left = fit_to_readers(op) or -2
+  end
   if left == -2 or has_field(op.name, op.field) then
     local answer = grant(op)
     call('hset', op.name, 'mode', 'write')
     call('del', op.claim)
     return answer
   end
-  if not op.will_wait then
-    if drop_claim(op) then announce(op.channel, '1', mode) end
-  elseif left >= 0 and is_read_lock(op) then
-    call('set', op.claim, op.field, 'px', CLAIM_MS)
-  end
+  if not op.will_wait and drop_claim(op) then announce(op.channel, '1', mode) end
   return busy(left)
 end
 
--- Also how a waiting writer gives up.
-function actions.write_release(op)
+-- Whether it was the writer, and whether its own readers remain.
+local function remove_writer(op)
   if drop_claim(op) then announce(op.channel, '1', mode) end
-  if on_hash('hdel', op.name, op.field) ~= 1 then return GONE end
-  if fit_to_readers(op, '1') then
-    call('hset', op.name, 'mode', 'read')
-    announce(op.channel, '1', mode)
-  end
-  return DONE
+  if on_hash('hdel', op.name, op.field) ~= 1 then return false end
+  local has_readers = fit_to_readers(op)
+  if has_readers then call('hset', op.name, 'mode', 'read') end
+  return true, has_readers
 end
 
-function actions.read_inspect(op)
+-- Also how a waiting writer gives up.
+local function write_release(op)
+  if not remove_writer(op) then return GONE end
+  return 1 + announce(op.channel, '1', mode)
+end
+
+local function read_inspect(op)
   local lock_mode = mode_of(op)
   if lock_mode == 'write' and call('hlen', op.name) < 3 then return GONE end
-  return actions.inspect(op)
+  return inspect(op)
 end
 
-function actions.write_inspect(op)
-  return mode_of(op) == 'read' and GONE or actions.inspect(op)
+local function write_inspect(op)
+  return mode_of(op) == 'read' and GONE or inspect(op)
 end
 
 -- Like Redisson, each side breaks only its own mode.
 local function force_unless(op, other_mode, message)
   if mode_of(op) == other_mode and holders_of(op.name) then return GONE end
-  return force(op, function() announce(op.channel, message, mode) end)
+  return break_lock(op, function() announce(op.channel, message, mode) end)
 end
 
-function actions.read_force(op)
+local function read_force(op)
   return force_unless(op, 'write', '0')
 end
 
-function actions.write_force(op)
+local function write_force(op)
   return force_unless(op, 'read', '1')
 end

@@ -3,23 +3,44 @@
 from functools import partial
 
 from fastlock._core import Kind, Operand, Verb
-from fastlock._kinds.definition import FIELD_UPKEEP, action, define
+from fastlock._kinds.definition import FIELD_UPKEEP, WAIT_QUEUE_KEY, action, define, queue_scripts
 
 CHANNEL_PREFIX = "redisson_rwlock:"
 WRITER_SUFFIX = ":write"
 
-_action = partial(action, "read_write.lua", keys={"claim": "fastlock_write_claim:"})
+_KEYS = {"claim": "fastlock_write_claim:"}
+_QUEUE_KEYS = {
+    **_KEYS,
+    "queue": f"{WAIT_QUEUE_KEY}write_queue:",
+    "tickets": f"{WAIT_QUEUE_KEY}write_tickets:",
+    "readers": f"{WAIT_QUEUE_KEY}read_tickets:",
+}
+
+_action = partial(action, "read_write.lua", keys=_KEYS)
+_queue_scripts = partial(
+    queue_scripts,
+    "read_write.lua lua/offers.lua lua/wait_queue.lua read_write_queue.lua",
+    keys=_QUEUE_KEYS,
+    release=(Operand.TAG,),
+)
 _READER = (Operand.FIELD, Operand.LEASE_MS, Operand.TAG)
 _RELEASE = (Operand.FIELD, Operand.TAG, Operand.CHANNEL)
 _READ_RENEW = _action("read_renew", *_READER)
 _READ_RECOUNT = _action("read_recount", *_READER, Operand.DEPTH)
 _WRITE_ACQUIRE = _action(
-    "write_acquire", Operand.FIELD, Operand.LEASE_MS, Operand.WILL_WAIT, Operand.CHANNEL
+    "write_acquire",
+    Operand.FIELD,
+    Operand.LEASE_MS,
+    Operand.WILL_WAIT,
+    Operand.TAG,
+    Operand.CHANNEL,
 )
+_WRITE_QUEUE = _queue_scripts("write", acquire=(Operand.TAG,))
 
 READ = define(
     Kind("read", CHANNEL_PREFIX, strength=0, other_side="write", is_shared=True),
     {
+        **_queue_scripts("read", acquire=(Operand.TAG, Operand.WRITER, Operand.WAITED_MS)),
         Verb.ACQUIRE: _action("read_acquire", *_READER, Operand.WRITER),
         Verb.RELEASE: _action("read_release", *_RELEASE),
         Verb.RENEW: _READ_RENEW,
@@ -37,14 +58,19 @@ WRITE = define(
         strength=3,
         other_side="read",
         field_suffix=WRITER_SUFFIX,
+        queues_locally=True,
         lists_waiters=True,
     ),
     {
         **FIELD_UPKEEP,
+        **_WRITE_QUEUE,
         Verb.ACQUIRE: _WRITE_ACQUIRE,
         Verb.RELEASE: _action("write_release", *_RELEASE),
         Verb.INSPECT: _action("write_inspect"),
         Verb.FORCE: _action("write_force", Operand.FINGERPRINT, Operand.CHANNEL),
     },
-    fenced={Verb.ACQUIRE: _WRITE_ACQUIRE.fenced()},
+    fenced={
+        Verb.ACQUIRE: _WRITE_ACQUIRE.fenced(),
+        Verb.ACQUIRE_IN_QUEUE: _WRITE_QUEUE[Verb.ACQUIRE_IN_QUEUE].fenced(),
+    },
 )

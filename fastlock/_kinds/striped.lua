@@ -2,9 +2,9 @@
 
 -- Of the operations with the same choice, those after the first winner are skipped.
 local satisfied = {}
-function actions.acquire_any(op)
+local function acquire_any(op)
   if satisfied[op.choice] then return GONE end
-  local answer = actions.acquire(op)
+  local answer = acquire(op)
   satisfied[op.choice] = answer > 0
   return answer
 end

@@ -16,4 +16,4 @@ cdef class Kind:
     cdef bint is_alternative  # One of several of which a try takes any, so never re-entered.
 
 
-# The .pyx also has, only for Python: tagged.
+# The .pyx also has, only for Python: tagged, lock_channel and twin_suffix.

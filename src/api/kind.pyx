@@ -3,9 +3,12 @@ cimport cython
 from fastlock._core.base.platform cimport deallocate
 from fastlock._core.base.buffer cimport Buffer, buffer_free
 from fastlock._core.engine.engine cimport (
-    PAUSE, Name, Script, Verb, kind_add_script, kind_new, name_new, put_tagged, script_add_key,
-    script_add_operand,
+    LOCK_CHANNEL, PAUSE, TWIN_SUFFIX, Name, Script, Verb, kind_add_script, kind_new, name_new,
+    put_tagged, script_add_key, script_add_operand,
 )
+
+lock_channel = LOCK_CHANNEL.decode()
+twin_suffix = TWIN_SUFFIX.decode()
 
 cdef list defined_kinds = []  # Keeps each alive for as long as its record.
 
@@ -32,14 +35,14 @@ cdef class Kind:
 
     def set_script(
         self, Verb verb, bint fenced, *, bytes source not None, bytes sha not None,
-        bytes action not None, list key_prefixes not None, list operands not None,
+        bytes action not None, list keys not None, list operands not None,
     ):
         """Only before the kind is first used."""
         if not 0 <= verb < PAUSE:
             raise ValueError(f"verb {verb} has no script")
         cdef Script* script = kind_add_script(self.record, verb, fenced, source, sha, action)
-        for prefix in key_prefixes:
-            script_add_key(script, prefix)
+        for prefix, is_unique in keys:
+            script_add_key(script, prefix, is_unique)
         for operand in operands:
             script_add_operand(script, operand)
 
@@ -48,7 +51,7 @@ def tagged(bytes prefix not None, bytes key not None):
     """The name of a lock's helper key or channel."""
     cdef Buffer text = Buffer(NULL, 0, 0)
     cdef Name* name = name_new(b"", 0, key, len(key))
-    put_tagged(&text, prefix, name)
+    put_tagged(&text, prefix, name, False)
     try:
         return text.data[:text.size]
     finally:

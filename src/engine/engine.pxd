@@ -30,7 +30,7 @@ from fastlock._core.engine.types cimport (
 from fastlock._core.engine.kinds cimport (
     kind_add_script, kind_new, script_add_key, script_add_operand,
 )
-from fastlock._core.engine.keys cimport name_bytes, name_size, put_tagged
+from fastlock._core.engine.keys cimport LOCK_CHANNEL, TWIN_SUFFIX, name_bytes, name_size, put_tagged
 from fastlock._core.engine.names cimport name_new
 from fastlock._core.engine.events cimport HOLD_LOST
 from fastlock._core.engine.loop cimport (
@@ -154,8 +154,10 @@ cdef Request* stage_pause(Engine* engine, Caller* caller, int64_t until_ns) noex
 # It is answered when engine_join has run.
 cdef Request* stage_await_close(Engine* engine, Caller* caller) noexcept nogil
 
-# With `may_serve_alone`, and without the GIL, it may do the round trip on this thread.
-cdef void submit_staged(ListNode* staged, bint may_serve_alone) noexcept nogil
+# With `may_serve_alone`, and without the GIL, it may do the round trip on this thread, and the
+# start of a wait. True if that has used up a signal of the Caller's wake-up, so that it must not
+# sleep.
+cdef bint submit_staged(ListNode* staged, bint may_serve_alone) noexcept nogil
 
 # Submit, when more callers are about to. A single request is held back for theirs.
 #

@@ -24,8 +24,9 @@ from fastlock._core.engine.net.routing cimport break_connections, node_at, set_p
 from fastlock._core.engine.net.request cimport drop_caller, end_coalescing, request_new, submit
 from fastlock._core.engine.net.rerouting cimport apply_routes, reject_queued
 from fastlock._core.engine.net.replication cimport apply_replica_policy
-from fastlock._core.engine.net.connection cimport (
-    await_reply, connection_attach, leave_rest_to_engine, serve_alone,
+from fastlock._core.engine.net.connection cimport connection_attach
+from fastlock._core.engine.net.lone_caller cimport (
+    leave_listening_to_engine, listen_alone, read_hand_over, serve_alone,
 )
 from fastlock._core.engine.locks.lease cimport claim_grant, give_back, is_valid
 from fastlock._core.engine.locks.acquire cimport refuse_locally
@@ -61,6 +62,7 @@ cdef Engine* engine_new(EngineOptions* options) noexcept nogil:
     list_init(&engine.requests)
     list_init(&engine.events)
     list_init(&engine.subscriptions)
+    list_init(&engine.reader_queue.runnable)
     table_init(&engine.names, sizeof(Name))
     table_init(&engine.channels, sizeof(Subscription))
     node_at(engine, "", 0)
@@ -71,13 +73,30 @@ cdef void engine_set_meter(Engine* engine, int group, Meter meter) noexcept nogi
     engine.meters[group] = meter
 
 
-cdef int engine_start(Engine* engine) noexcept nogil:
-    if pollable_open(engine.wakeup_fds) < 0:
+cdef int open_pollable(int* fds) noexcept nogil:
+    if pollable_open(fds) < 0:
         return errno
-    keep_from_children(engine.wakeup_fds[0])
-    if engine.wakeup_fds[1] != engine.wakeup_fds[0]:
-        keep_from_children(engine.wakeup_fds[1])
-    cdef int error = thread_start(&engine.thread, run_engine, engine)
+    keep_from_children(fds[0])
+    if fds[1] != fds[0]:
+        keep_from_children(fds[1])
+    return 0
+
+
+cdef void close_pollable(int* fds) noexcept nogil:
+    forget_private_fd(fds[0], True)
+    if fds[1] != fds[0]:
+        forget_private_fd(fds[1], True)
+
+
+cdef int engine_start(Engine* engine) noexcept nogil:
+    cdef int error = open_pollable(engine.wakeup_fds)
+    if error:
+        return error
+    error = open_pollable(engine.reader_queue.fds)
+    if error:
+        close_pollable(engine.wakeup_fds)
+        return error
+    error = thread_start(&engine.thread, run_engine, engine)
     if error:
         close_wakeup_fds(engine)
     return error
@@ -86,9 +105,8 @@ cdef int engine_start(Engine* engine) noexcept nogil:
 cdef void close_wakeup_fds(Engine* engine) noexcept nogil:
     while atomic_add(&engine.wakers, 0):
         usleep(100)
-    forget_private_fd(engine.wakeup_fds[0], True)
-    if engine.wakeup_fds[1] != engine.wakeup_fds[0]:
-        forget_private_fd(engine.wakeup_fds[1], True)
+    close_pollable(engine.wakeup_fds)
+    close_pollable(engine.reader_queue.fds)
 
 
 cdef void engine_begin_closing(Engine* engine) noexcept nogil:
@@ -163,6 +181,7 @@ cdef inline Grant* grant_for(LockSpec* lock) noexcept nogil:
 cdef inline void set_lease(Engine* engine, Request* request, LeaseSpec* lease) noexcept nogil:
     request.lease_ms = max(lease.lease_ms or engine.lease_ms, lease.min_hold_ns // MS)
     request.is_renewed = lease.lease_ms == 0
+    request.may_start_short = request.is_renewed and lease.min_hold_ns == 0
     request.max_hold_ns = lease.max_hold_ns
 
 
@@ -235,9 +254,11 @@ cdef Request* stage_await_close(Engine* engine, Caller* caller) noexcept nogil:
     return stage(engine, caller, AWAIT_CLOSE, NULL)
 
 
-cdef void submit_staged(ListNode* staged, bint may_serve_alone) noexcept nogil:
-    cdef Request* request = <Request*>list_first(staged)
+cdef bint submit_staged(ListNode* staged, bint may_serve_alone) noexcept nogil:
+    cdef Request* first = <Request*>list_first(staged)
+    cdef Request* request = first
     cdef Engine* engine
+    cdef bint is_only_one = staged.next == staged.previous, is_woken = False
     while request != NULL:
         engine = request.engine
         engine_lock(engine)
@@ -247,8 +268,12 @@ cdef void submit_staged(ListNode* staged, bint may_serve_alone) noexcept nogil:
             request = <Request*>list_first(staged)
         if may_serve_alone and request == NULL:
             serve_alone(engine)
+            if engine.listeners:
+                is_woken = is_only_one and listen_alone(engine, first)
+                leave_listening_to_engine(engine)
         may_serve_alone = False  # With several servers, waiting on one would ignore the rest.
         engine_unlock(engine)
+    return is_woken
 
 
 cdef bint submit_coalescing(ListNode* staged) noexcept nogil:
@@ -276,8 +301,8 @@ cdef void run_delegated_read(void* delegated_read) noexcept nogil:
     cdef Connection* conn = <Connection*>delegated_read
     cdef Engine* engine = conn.node.engine
     engine_lock(engine)
-    await_reply(engine, conn)
-    leave_rest_to_engine(engine, conn)
+    read_hand_over(engine, conn)
+    leave_listening_to_engine(engine)
     engine_unlock(engine)
 
 

@@ -4,6 +4,9 @@ from libc.string cimport memchr, strlen
 from fastlock._core.base.buffer cimport digit_count, put, put_digits, put_header, put_text
 from fastlock._core.engine.types cimport CLIENT_ID_BYTES, SLOT_COUNT
 
+LOCK_CHANNEL = "redisson_lock__channel:"
+TWIN_SUFFIX = ":fastlock"
+
 cdef uint16_t crc16_table[256]
 
 
@@ -32,18 +35,23 @@ cdef uint16_t slot_of(const char* key, size_t size) noexcept nogil:
     return crc % SLOT_COUNT
 
 
-cdef void put_tagged(Buffer* buffer, const char* prefix, Name* name) noexcept nogil:
+cdef void put_tagged(Buffer* buffer, const char* prefix, Name* name, bint unique) noexcept nogil:
     put_text(buffer, prefix)
     if not name.has_brace:
         put_text(buffer, "{")
     put(buffer, name_bytes(name), name.entry.size)
     if not name.has_brace:
         put_text(buffer, "}")
+    elif unique:
+        put_text(buffer, "+")
 
 
-cdef void put_tagged_argument(Buffer* buffer, const char* prefix, Name* name) noexcept nogil:
-    put_header(buffer, c"$", strlen(prefix) + name.entry.size + (0 if name.has_brace else 2))
-    put_tagged(buffer, prefix, name)
+cdef void put_tagged_argument(
+    Buffer* buffer, const char* prefix, Name* name, bint unique
+) noexcept nogil:
+    cdef size_t marks = <size_t>unique if name.has_brace else 2
+    put_header(buffer, c"$", strlen(prefix) + name.entry.size + marks)
+    put_tagged(buffer, prefix, name, unique)
     put_text(buffer, "\r\n")
 
 
@@ -63,10 +71,16 @@ cdef void put_field(
 
 
 cdef void put_waiting_channel(Engine* engine, Buffer* buffer, Grant* grant) noexcept nogil:
-    put_tagged(buffer, grant.kind.channel_prefix, grant.name)
+    put_tagged(buffer, grant.kind.channel_prefix, grant.name, False)
     if grant.kind.has_channel_per_waiter:
         put_text(buffer, ":")
         put_owner(engine, buffer, grant.number)
+
+
+cdef void put_offer_channel(Engine* engine, Buffer* buffer, Name* name) noexcept nogil:
+    put_tagged(buffer, LOCK_CHANNEL, name, True)
+    put_text(buffer, ":")
+    put(buffer, engine.client_id, CLIENT_ID_BYTES)
 
 
 fill_crc16_table()

@@ -1,7 +1,7 @@
 from libc.string cimport memcpy, strlen
 
 from fastlock._core.base.platform cimport allocate, reallocate
-from fastlock._core.engine.types cimport CHANNEL
+from fastlock._core.engine.types cimport CHANNEL, HelperKey
 
 
 cdef char* copy_text(const char* text) noexcept nogil:
@@ -28,10 +28,10 @@ cdef Script* kind_add_script(
     return script
 
 
-cdef void script_add_key(Script* script, const char* prefix) noexcept nogil:
-    cdef size_t size = (script.key_count + 1) * sizeof(char*)
-    script.key_prefixes = <char**>reallocate(script.key_prefixes, size)
-    script.key_prefixes[script.key_count] = copy_text(prefix)
+cdef void script_add_key(Script* script, const char* prefix, bint is_unique) noexcept nogil:
+    cdef size_t size = (script.key_count + 1) * sizeof(HelperKey)
+    script.keys = <HelperKey*>reallocate(script.keys, size)
+    script.keys[script.key_count] = HelperKey(copy_text(prefix), is_unique)
     script.key_count += 1
 
 

@@ -9,7 +9,7 @@ from fastlock._core.base.buffer cimport Buffer, buffer_free, put
 from fastlock._core.base.wheel cimport Timer, wheel_next_ms, wheel_pop
 from fastlock._core.engine.types cimport (
     ACQUIRE, ASLEEP, AWAIT_CLOSE, BACKING_OFF, CLOSED, COMMANDING, DONE, DRAINING, GRANT_TIMER,
-    JOINED, PARKED, PENDING, REPLICATING, REQUEST_TIMER, ROLE_COUNT, RUNNING, STOPPED,
+    JOINED, LISTENING, PARKED, PENDING, REPLICATING, REQUEST_TIMER, ROLE_COUNT, RUNNING, STOPPED,
     SUBSCRIPTION_TIMER, Connection, Grant, Request, Subscription, engine_lock, engine_unlock,
     gives_back, handlers_of,
 )
@@ -22,7 +22,8 @@ from fastlock._core.engine.net.batch cimport has_batch
 from fastlock._core.engine.net.connection cimport (
     RECEIVE, SEND, connection_drop, exchange, fill_output, is_usable,
 )
-from fastlock._core.engine.locks.lease cimport grant_timer_fired
+from fastlock._core.engine.net.lone_caller cimport is_lent
+from fastlock._core.engine.locks.lease cimport RAISE_AFTER_NS, grant_timer_fired
 
 cdef enum:
     MAX_TIMERS_AT_ONCE = 512  # Callers get the mutex between such runs.
@@ -78,7 +79,11 @@ cdef void serve_connection(Engine* engine, Connection* conn, Watched* watched) n
         fill_output(engine, conn)
         if conn.output.size:
             exchange(engine, conn, SEND)
-    if is_usable(engine, conn):
+    if conn.role == LISTENING and conn.fd >= 0 and is_lent(engine, conn):
+        engine.unwatched_conn = conn
+        if conn.output.size:
+            watch(watched, conn.fd, POLLOUT, conn)
+    elif is_usable(engine, conn):
         engine.wakeup_needed |= has_batch(engine, conn) or has_replica_check(engine, conn)
         # An idle command connection is watched only for a hang-up: a lone caller's reply must not
         # wake this thread.
@@ -94,6 +99,8 @@ cdef int sleep_time_ms(Engine* engine) noexcept nogil:
     # wake this thread to tell it of a timeout.
     if engine.alarm_ms <= now_ms:
         engine.alarm_ms = wheel_next_ms(&engine.wheel)
+        if engine.now_ns - engine.offered_ns < 10 * RAISE_AFTER_NS:  # Likewise for the next offer.
+            engine.alarm_ms = min(engine.alarm_ms, now_ms + RAISE_AFTER_NS // MS)
     if engine.wakeup_needed or engine.conn_with_work != NULL or engine.wheel.sweeping != NULL:
         return 0
     if engine.phase == DRAINING or engine.now_ns < engine.ticking_until_ns:
@@ -108,7 +115,7 @@ cdef void run_once(Engine* engine, Watched* watched) noexcept nogil:
     if engine.now_ns >= engine.coalesce_until_ns:
         end_coalescing(engine)
     engine.wakeup_needed = False
-    engine.conn_with_work = NULL
+    engine.conn_with_work = engine.unwatched_conn = NULL
     watched.fds.size = watched.conns.size = 0
     watch(watched, engine.wakeup_fds[0], POLLIN, NULL)
     while index < engine.node_count:

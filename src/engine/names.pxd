@@ -17,6 +17,9 @@ cdef Name* name_find(Engine* engine, Name* like) noexcept nogil
 # Takes `fresh` over, and returns the interned name with one more reference.
 cdef Name* name_intern(Engine* engine, Name* fresh) noexcept nogil
 
+# The last reference frees it.
+cdef void name_unref(Engine* engine, Name* name) noexcept nogil
+
 # Made on first use.
 cdef Contention* contention_of(Name* name) noexcept nogil
 

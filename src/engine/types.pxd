@@ -13,18 +13,20 @@ from fastlock._core.base.list cimport ListNode
 from fastlock._core.base.table cimport Entry, Table
 from fastlock._core.base.buffer cimport Buffer
 from fastlock._core.base.wheel cimport Timer, Wheel, timer_cancel, wheel_set
-from fastlock._core.base.wakeup cimport Wakeup, wake_threads
+from fastlock._core.base.wakeup cimport Wakeup, WakeupQueue, wake_threads
 from fastlock._core.engine.metrics cimport MAX_GROUPS, Meter
 
 cpdef enum Verb:
     # What a request does. Within a batch, calls go out in this order, so a release precedes the
     # next acquire.
     RELEASE
+    RELEASE_TO_QUEUE  # Only a script: a RELEASE that uses the wait queue.
     LINGER  # Release, but keep the name taken for a while.
     HAND_OVER  # Only a script: an ACQUIRE that carries a local holder's release uses it.
     LEAVE  # Release one level of several.
     REENTER
     ACQUIRE
+    ACQUIRE_IN_QUEUE  # Only a script: an ACQUIRE that uses the wait queue.
     RENEW  # The watchdog's renewal, or its check of a fixed lease.
     EXTEND  # A caller's.
     INSPECT
@@ -41,7 +43,9 @@ cpdef enum Operand:
     DEPTH  # The re-entry count.
     WILL_WAIT  # 1 unless this is the last attempt.
     PREDECESSOR  # The owner that hands over.
+    WAITED_MS  # Since the request began.
     TOKEN_TTL_MS  # This and the rest are fields of Request.
+    ATTEMPT
     CHOICE
     WRITER
     FINGERPRINT
@@ -71,12 +75,20 @@ cdef enum:
     ANSWER_GONE = 0
     ANSWER_NAME_IN_USE = -1
     ANSWER_BUSY = -2  # Less the milliseconds that the holder has left.
+    # Only the wait queue's scripts give these.
+    ANSWER_PASSED_ON = 1 << 30  # A release has told a queued client.
+    ANSWER_NO_WATCH_MS = 1 << 30  # Added to those milliseconds: it need not hear of releases.
 
 cdef enum TimerKind:
     REQUEST_TIMER, GRANT_TIMER, SUBSCRIPTION_TIMER, CONNECTION_TIMER
 
 cdef enum GrantState:
     WANTED, HELD, RELEASED, LOST
+
+cdef enum GrantOrigin:
+    DIRECT  # It knows of no wait queue.
+    WAIT_QUEUE  # It has been in one, so it is released through it.
+    SHORT_OFFER  # The same, and its lease is still the offer's.
 
 cdef enum RequestState:
     STAGED  # Built by a caller, and not yet submitted.
@@ -95,11 +107,15 @@ cdef enum ReplyType:
 cdef enum Phase:
     RUNNING, DRAINING, STOPPED, JOINED
 
+cdef struct HelperKey:
+    char* prefix
+    bint is_unique  # See put_tagged.
+
 cdef struct Script:
     Verb verb
     char* source
     char* sha
-    char** key_prefixes  # Of the helper keys that follow the lock's own.
+    HelperKey* keys  # Those that follow the lock's own.
     int key_count
     Operand* operands
     int operand_count
@@ -111,7 +127,7 @@ cdef struct KindRecord:
     char* channel_prefix
     char* field_suffix
     void* definition  # The Python object that made it. The engine never touches this.
-    bint queues_locally  # Only the first local waiter asks the server, and holders hand over.
+    bint queues_locally  # Only the first local waiter asks the server.
     bint lists_waiters  # The server records a waiter, so one that gives up must send a release.
     bint has_channel_per_waiter  # Its owner then follows the lock's channel.
     bint is_shared  # Its holders do not exclude each other.
@@ -121,8 +137,9 @@ cdef struct KindRecord:
 cdef struct Contention:
     int64_t started_ns  # When this client's turn began; or 0.
     int64_t yield_until_ns  # Local waiters make no attempt until then.
-    int rivals  # Other clients that wanted it at the end of the last turn.
-    int releases_to_skip  # How many more of their releases it leaves to the others.
+    int64_t avoid_queue_until_ns  # The wait queue's scripts have failed.
+    bint has_rivals  # Another client wanted it during the last turn.
+    Subscription* offers  # NULL, or this client's own channel for the name.
     ListNode other_holders  # The held grants of kinds that do not queue in the process.
     ListNode leftovers  # Requests whose field may be on the server though no caller holds it.
 
@@ -133,7 +150,7 @@ cdef struct Name:
     Grant* holder  # The valid local holder, for kinds that queue in the process.
     Request* contender  # The first local waiter. The rest follow it through `in_name`.
     Contention* contention  # NULL until the name is contended.
-    uint32_t references  # Grants. 0 until it is in Engine.names.
+    uint32_t references  # Grants, and the subscription to offers. 0 until it is in Engine.names.
     uint16_t slot
     uint8_t has_brace
 
@@ -158,13 +175,25 @@ cdef struct Grant:
     uint8_t is_claimed  # A caller has been handed it.
     uint8_t has_own_reader  # A write lock whose owner has taken the read lock under it.
     uint8_t checking  # A renewal is under way.
+    uint8_t origin  # A GrantOrigin.
+
+# A releaser has put a waiter's field in the lock. These are the numbers in its message.
+cdef struct Offer:
+    int64_t attempt  # The one that last joined the queue.
+    int64_t elapsed_ms  # From that attempt to the offer, by the server's clock.
+    int64_t lease_ms
+    int64_t token  # 1 if it is not fenced; 0 if none could be made.
+
+# One request's place among the waiters of a channel.
+cdef struct Listening:
+    ListNode link
+    Subscription* subscription  # NULL while it does not listen.
 
 cdef struct Request:
     Timer timer
     ListNode in_engine  # Engine.requests; before that, its caller's staged list.
     ListNode in_connection
     ListNode in_name
-    ListNode in_subscription
     ListNode in_leftovers
     Engine* engine
     Grant* grant
@@ -182,7 +211,11 @@ cdef struct Request:
     uint64_t writer_number  # Of the owner's own exclusive grant, under which this one may enter.
     int64_t fingerprint  # Of the holder to break. With 0, FORCE only asks for it.
     Request* predecessor  # The release that travels inside this acquire.
-    Subscription* subscription
+    int64_t attempt  # How many have been sent.
+    Listening releases  # The lock's channel, or for some kinds the waiter's.
+    Listening offers  # The client's own channel for this name.
+    Offer offer  # One that came before the reply to its attempt. Its lease_ms is 0 otherwise.
+    int64_t offered_ns  # When that came.
     Node* redirected_to  # By ASK, for one attempt.
 
     int64_t started_ns
@@ -197,6 +230,8 @@ cdef struct Request:
     bint waiting  # It has found the lock busy, so it rides out outages until its deadline.
     bint waited_long  # Its caller has been woken to look for a holder in its own process.
     bint is_renewed  # What it wins is renewed, for up to max_hold_ns.
+    bint may_start_short  # Its caller can be given an offer's lease, which is then raised.
+    bint uses_wait_queue  # In its present attempt.
     bint retry_pending  # The lock was freed here while its attempt was under way.
     bint uncertain  # It may have run without our learning the result.
     bint listed_on_server  # The server lists it as a waiter.
@@ -220,6 +255,9 @@ cdef struct VerbHandlers:
     # These two are for a request that is PARKED or ASLEEP.
     void (*on_timer)(Engine*, Request*) noexcept nogil
     void (*on_message)(Engine*, Request*) noexcept nogil
+    # These two are for a request that listens for offers, in any state.
+    void (*on_offer)(Engine*, Request*, Offer*) noexcept nogil
+    void (*on_prompt)(Engine*, Request*, int64_t yield_ms) noexcept nogil
     bint gives_back  # It goes on after its caller has gone, for as long as its key could last.
     bint is_cancellable  # It ends when its caller stops waiting.
     bint runs_while_closing
@@ -234,8 +272,11 @@ cdef struct Subscription:
     ListNode waiters
     Connection* conn  # Where it was last subscribed, if that connection still stands.
     uint64_t notified_at  # Engine.notifications at its last message or confirmation.
+    Name* name  # For a channel of offers, which keeps its name alive; else NULL.
+    int64_t keep_until_ns  # With no waiters, it lasts until then.
     uint16_t slot
-    bint confirmed  # The server has accepted it.
+    bint confirmed  # The server has accepted it on `conn`.
+    bint has_twin  # See net/pubsub.
 
 # One reply that a connection is owed.
 cdef struct PendingReply:
@@ -306,6 +347,7 @@ cdef struct Engine:
     bint broadcasts  # On a Cluster, releases are also published to every node.
     VerbHandlers* verbs  # Indexed by Verb.
     int wakeup_fds[2]
+    WakeupQueue reader_queue  # Wakes the caller that reads `lent_conn`. wakeup_mutex guards it.
     pthread_t thread
     Semaphore events_semaphore
 
@@ -319,7 +361,7 @@ cdef struct Engine:
     bint exiting  # The interpreter is going: the GIL, and so TLS, is out of bounds.
 
     bint sleeping
-    int64_t wakers  # Atomic: threads about to write to wakeup_fds, which must stay open.
+    int64_t wakers  # Atomic: threads that use wakeup_fds or reader_queue, which stay open.
     bint wakeup_needed  # The thread has something new to look at.
     int64_t alarm_ms  # The thread looks at the wheel no later than this.
     Connection* conn_with_work  # Was given work in this critical section.
@@ -327,6 +369,7 @@ cdef struct Engine:
     int coalesced  # Commands held back for them.
     int64_t coalesce_until_ns
     int64_t ticking_until_ns  # The thread wakes every millisecond, to enforce that limit.
+    int64_t offered_ns  # When an offer's lease was last taken up.
     bint owes_wake  # Must call wake_threads after unlocking.
 
     ListNode requests
@@ -336,6 +379,12 @@ cdef struct Engine:
     Table channels
     ListNode subscriptions
     uint64_t notifications
+    int listeners  # How many Listening structs are in use.
+    # A lone waiting thread reads its listening connection itself: see net/lone_caller.
+    Connection* lent_conn
+    int64_t lent_until_ns
+    bint has_reader
+    Connection* unwatched_conn  # NULL, or the one that the engine's thread is not polling.
     Buffer scratch
     bint refresh_asked
     bint channels_refused

@@ -41,7 +41,7 @@ def _note_main_thread():
 cdef sleep_on_thread(Waiter waiter):
     cdef ListNode staged
     cdef Wakeup* wakeup = &waiter.caller.wakeup
-    cdef bint was_woken, was_last = False
+    cdef bint was_woken = False, was_last = False
     cdef bint others_runnable = thread_queue.is_draining  # Only a hint, so read without its mutex.
     cdef bint on_main = <unsigned long>PyThread_get_thread_ident() == main_thread
     cdef int64_t woken_ns = 0
@@ -52,8 +52,8 @@ cdef sleep_on_thread(Waiter waiter):
         end_stagger()
         if others_runnable:
             wake_threads(2)  # Waking takes longer than a call, so the one after next sets out now.
-        submit_staged(&staged, True)
-        was_woken = wakeup_wait(wakeup, SIGNAL_CHECK_NS if on_main else NEVER)
+        if not submit_staged(&staged, True):
+            was_woken = wakeup_wait(wakeup, SIGNAL_CHECK_NS if on_main else NEVER)
         if wakeup.delegated_read != NULL:
             # Counts as arrived already, so that no other thread waits for this round trip.
             was_last, was_woken = not wake_threads(1, was_woken), False

@@ -3,11 +3,22 @@
 -- success, or GONE, NOT_A_LOCK or busy(ms left).
 local mode = ARGV[#ARGV - 1] -- How to publish, for an action that has a channel.
 local DONE, GONE, NOT_A_LOCK = 1, 0, -1
-local actions = {}
 
 -- For a key with no expiry this is NOT_A_LOCK.
 local function busy(left_ms)
   return -2 - left_ms
+end
+
+-- The server's clock is read before any expiry is set, so that no offer is older than it says.
+local clock = call('time')
+local now_ms = clock[1] * 1000 + (clock[2] - clock[2] % 1000) / 1000
+
+-- Of the listeners that were just told on the lock's channel, whether any is of another make. Ours
+-- also listen to its twin.
+local function has_outsiders(op, told)
+  if told == 0 then return false end
+  local ours, refused = announce(op.channel .. TWIN_SUFFIX, '0', mode)
+  return told > ours and not refused
 end
 
 local function has_field(name, field)
@@ -27,7 +38,7 @@ local function grant(op)
   return answer
 end
 
-function actions.recount(op)
+local function recount(op)
   if not has_field(op.name, op.field) then return GONE end
   -- The expiry goes first: once a script has written, a full server lets it go on.
   raise_expiry(op.name, math.max(op.lease_ms, 1))
@@ -36,7 +47,7 @@ function actions.recount(op)
 end
 
 -- Answers one more than the ms left.
-function actions.inspect(op)
+local function inspect(op)
   local left = call('pttl', op.name)
   if left == -1 then return NOT_A_LOCK end
   return math.max(0, left + 1)
@@ -64,7 +75,7 @@ end
 
 -- Breaking a lock takes two calls, so that a repeated one cannot break a later holder's. With a
 -- fingerprint of 0 this answers a holder's; with that one it deletes the lock.
-local function force(op, on_deleted)
+local function break_lock(op, on_deleted)
   local fields = holders_of(op.name)
   if not fields then return NOT_A_LOCK end
   for _, field in ipairs(fields) do
@@ -77,12 +88,4 @@ local function force(op, on_deleted)
     end
   end
   return GONE
-end
-
-local function run(keys_per_op, args_per_op, read_op)
-  local action, answers = actions[ARGV[#ARGV]], {}
-  for index = 0, #KEYS / keys_per_op - 1 do
-    answers[index + 1] = action(read_op(index * keys_per_op, index * args_per_op))
-  end
-  return answers
 end

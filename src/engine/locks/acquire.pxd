@@ -4,7 +4,7 @@
 
 from libc.stdint cimport int64_t
 
-from fastlock._core.engine.types cimport Connection, Engine, Name, Request
+from fastlock._core.engine.types cimport Connection, Engine, Name, Offer, Request
 
 # A try that can be refused without so much as a request being made.
 cdef bint refuse_locally(Engine* engine, Name* like, int group, int64_t started_ns) noexcept nogil
@@ -26,6 +26,9 @@ cdef bint accept_attempt(Engine* engine, Request* request) noexcept nogil
 # the channel and sleeps. A cancelled acquire that is still in flight, or a failed release, is a
 # leftover. While an earlier one exists, a refusal at the deadline is tried again and is not BUSY.
 cdef void settle_acquire(Engine* engine, Request* request) noexcept nogil
+
+# A sleeping waiter wins, or asks again. One that awaits a reply keeps the offer until then.
+cdef void handle_offer(Engine* engine, Request* request, Offer* offer) noexcept nogil
 
 # An acquire or a re-entry has just been answered: record it, and let the next local waiter contend.
 cdef void end_acquisition(Engine* engine, Request* request) noexcept nogil

@@ -5,15 +5,17 @@ from fastlock._core.engine.metrics cimport (
     Meter, increment, record,
 )
 from fastlock._core.engine.types cimport (
-    ACQUIRE, ANSWER_BUSY, ANSWER_GONE, ANSWER_NAME_IN_USE, BACKING_OFF, BUSY, CANCELLED, DONE, GONE,
-    IN_FLIGHT, NAME_IN_USE, PARKED, PENDING, RUNNING, Grant, meter_of,
+    ACQUIRE, ANSWER_BUSY, ANSWER_GONE, ANSWER_NAME_IN_USE, ANSWER_NO_WATCH_MS, ASLEEP, BACKING_OFF,
+    BUSY, CANCELLED, DONE, GONE, IN_FLIGHT, NAME_IN_USE, PARKED, PENDING, RUNNING, Grant, meter_of,
 )
 from fastlock._core.engine.names cimport name_find
 from fastlock._core.engine.net.request cimport (
     MAX_PROMPT_RETRIES, conclude, enqueue, fail_and_retry, note_text, pop_request, resend, retire,
     retry_later, sleep_until, survives_time_out,
 )
-from fastlock._core.engine.net.pubsub cimport listen, stop_listening
+from fastlock._core.engine.net.pubsub cimport (
+    listen_for_offers, listen_for_releases, stop_listening,
+)
 from fastlock._core.engine.net.replication cimport grants_are_paused
 from fastlock._core.engine.locks.waiting cimport (
     attempt, begin_waiting, earlier_leftover, join_waiters, leave_waiters, mark_parked_as_waiting,
@@ -22,6 +24,7 @@ from fastlock._core.engine.locks.waiting cimport (
 from fastlock._core.engine.locks.lease cimport (
     begin_holding, give_back, is_valid, lose, validity_end_ns,
 )
+from fastlock._core.engine.locks.offers cimport choose_acquire_script, take_up_offer, wants_offers
 from fastlock._core.engine.locks.release cimport settle_hand_over
 
 cdef int64_t LONGEST_SLEEP_NS = 900 * MS
@@ -98,8 +101,12 @@ cdef bint prepare_attempt(Engine* engine, Connection* conn, Request* request) no
     if grants_are_paused(engine, conn.node):
         fail_and_retry(engine, pop_request(&conn.queue), conn.node.replica_problem)
         return False
-    if engine.now_ns < request.deadline_ns:
-        request.listed_on_server = request.grant.kind.lists_waiters
+    cdef bint will_wait = engine.now_ns < request.deadline_ns
+    request.attempt += 1
+    if request.grant.name.contention != NULL:
+        choose_acquire_script(engine, request, will_wait)
+    if will_wait:
+        request.listed_on_server |= request.uses_wait_queue or request.grant.kind.lists_waiters
     return True
 
 
@@ -118,8 +125,21 @@ cdef void settle_acquire(Engine* engine, Request* request) noexcept nogil:
         conclude(engine, request, GONE)
     elif request.value == ANSWER_NAME_IN_USE:
         conclude(engine, request, NAME_IN_USE)
+    elif request.offer.lease_ms and take_up_offer(engine, request):
+        settle_win(engine, request)
     else:
         settle_refusal(engine, request, ANSWER_BUSY - request.value)
+
+
+cdef void handle_offer(Engine* engine, Request* request, Offer* offer) noexcept nogil:
+    request.offer = offer[0]
+    request.offered_ns = engine.now_ns
+    if request.state == IN_FLIGHT:
+        request.retry_pending = True
+    elif request.state == ASLEEP and take_up_offer(engine, request):
+        settle_win(engine, request)
+    elif request.state == ASLEEP:
+        send_attempt(engine, request)
 
 
 cdef void settle_win(Engine* engine, Request* request) noexcept nogil:
@@ -132,8 +152,6 @@ cdef void settle_win(Engine* engine, Request* request) noexcept nogil:
     begin_holding(engine, request)
     if request.grant.kind.queues_locally:
         name.holder = request.grant
-        if name.contention != NULL:
-            name.contention.releases_to_skip = 0
         if ousted != NULL:
             lose(engine, ousted, LOCK_LOSSES_GONE)
         mark_parked_as_waiting(engine, name)
@@ -162,11 +180,23 @@ cdef void settle_refusal(Engine* engine, Request* request, int64_t expiry_ms) no
     deallocate(request.problem)
     request.problem = NULL
     request.prompt_retries = 0
-    cdef bint may_have_missed_release = listen(engine, request)
-    cdef int64_t sleep_ns = min(expiry_ms + 1, LONGEST_SLEEP_NS // MS) * MS
-    if engine.channels_refused and not request.subscription.confirmed:
-        sleep_ns = min(sleep_ns, POLL_NS)
-    if may_have_missed_release or request.retry_pending:
+    await_chance(engine, request, expiry_ms)
+
+
+cdef void await_chance(Engine* engine, Request* request, int64_t expiry_ms) noexcept nogil:
+    cdef bint must_ask_again = request.retry_pending
+    cdef int64_t longest_ns = LONGEST_SLEEP_NS
+    if wants_offers(request):
+        must_ask_again |= listen_for_offers(engine, request)
+    if request.uses_wait_queue and expiry_ms >= ANSWER_NO_WATCH_MS:
+        expiry_ms -= ANSWER_NO_WATCH_MS
+        stop_listening(engine, &request.releases)
+    else:
+        must_ask_again |= listen_for_releases(engine, request)
+        if engine.channels_refused and not request.releases.subscription.confirmed:
+            longest_ns = POLL_NS
+    cdef int64_t sleep_ns = min(expiry_ms + 1, longest_ns // MS) * MS
+    if must_ask_again:
         attempt(engine, request)
     else:
         sleep_until(engine, request, min(request.deadline_ns, engine.now_ns + sleep_ns))
@@ -190,7 +220,9 @@ cdef void end_acquisition(Engine* engine, Request* request) noexcept nogil:
     if request.counted and request.outcome != DONE:
         give_back(engine, grant, 0)
 
-    stop_listening(engine, request)
+    if engine.listeners:
+        stop_listening(engine, &request.releases)
+        stop_listening(engine, &request.offers)
     cdef bint was_contender = grant.name.contender == request
     leave_waiters(grant.name, request)
     if was_contender and engine.phase == RUNNING and grant.name.contender != NULL:

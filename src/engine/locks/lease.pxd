@@ -11,6 +11,9 @@ from libc.stdint cimport int64_t
 from fastlock._core.engine.metrics cimport Counter
 from fastlock._core.engine.types cimport Connection, Engine, Grant, GrantState, Request
 
+cdef int64_t TRUSTED_NS_PER_MS  # Of the server's clock, with 1% off for drift.
+cdef int64_t RAISE_AFTER_NS  # A hold that has an offer's short lease is renewed after this long.
+
 # Until when this request's result would make a grant valid.
 cdef int64_t validity_end_ns(Request* request) noexcept nogil
 

@@ -6,8 +6,8 @@ from fastlock._core.engine.metrics cimport (
     LOCK_LOSSES_UNRENEWED, RENEWALS, RENEWAL_LAG, increment, record,
 )
 from fastlock._core.engine.types cimport (
-    DONE, GONE, HELD, LEAVE, LOST, REENTER, RELEASE, RELEASED, RENEW, RENEWING, RUNNING, WANTED,
-    meter_of, set_timer,
+    DONE, GONE, HELD, LEAVE, LOST, REENTER, RELEASE, RELEASED, RENEW, RENEWING, RUNNING,
+    SHORT_OFFER, WAIT_QUEUE, WANTED, meter_of, set_timer,
 )
 from fastlock._core.engine.names cimport contention_of, grant_unref
 from fastlock._core.engine.events cimport HOLD_LOST, HOLD_OVERDUE, emit_about
@@ -16,7 +16,8 @@ from fastlock._core.engine.net.request cimport conclude, enqueue, request_new, s
 from fastlock._core.engine.locks.waiting cimport retry_contender
 
 cdef int64_t MAX_RENEWAL_GRAIN_NS = 4 * MS
-cdef int64_t TRUSTED_NS_PER_MS = MS - MS // 100
+TRUSTED_NS_PER_MS = MS - MS // 100
+RAISE_AFTER_NS = 20 * MS
 
 
 cdef inline int64_t lease_end_ns(Request* request) noexcept nogil:
@@ -62,7 +63,10 @@ cdef void begin_holding(Engine* engine, Request* request) noexcept nogil:
         list_append(&contention_of(grant.name).other_holders, <ListNode*>(grant + 1), grant)
     grant.acquired_ns = engine.now_ns
     apply_lease(request)
-    schedule_check(engine, grant, request.sent_ns)
+    if grant.origin == SHORT_OFFER:
+        set_timer(engine, &grant.timer, engine.now_ns + RAISE_AFTER_NS)
+    else:
+        schedule_check(engine, grant, request.sent_ns)
     increment(meter_of(engine, grant), LOCKS_HELD, 1)
     if renewals.fd < 0:  # Connecting needs the GIL, so it must not be left until it is urgent.
         renewals.wanted = engine.wakeup_needed = True
@@ -116,7 +120,9 @@ cdef bint is_valid(Engine* engine, Grant* grant) noexcept nogil:
         return False
     if engine.now_ns < grant.valid_until_ns:
         return True
-    cdef bint ran_out = grant.renew_until_ns == 0 and not is_capped(grant)
+    cdef bint ran_out = (
+        grant.renew_until_ns == 0 and not is_capped(grant) and grant.origin != SHORT_OFFER
+    )
     lose(engine, grant, LOCK_LEASE_EXPIRATIONS if ran_out else LOCK_LOSSES_UNRENEWED)
     return False
 
@@ -164,7 +170,9 @@ cdef bint prepare_renewal(Engine* engine, Connection* conn, Request* request) no
 
 cdef int64_t renewal_lease_ms(Engine* engine, Grant* grant) noexcept nogil:
     """What the watchdog asks for now; 0 to only check."""
-    cdef int64_t lease_ms = engine.lease_ms if grant.renew_until_ns else 0
+    cdef int64_t lease_ms = 0
+    if grant.renew_until_ns or grant.origin == SHORT_OFFER:
+        lease_ms = engine.lease_ms
     if is_capped(grant):  # What is left of the lease is written again, to be acknowledged anew.
         return max(lease_ms, (grant.lease_until_ns - engine.now_ns) // TRUSTED_NS_PER_MS + 3)
     return lease_ms
@@ -179,6 +187,8 @@ cdef void end_renewal(Engine* engine, Request* request) noexcept nogil:
         set_timer(engine, &grant.timer, min(grant.valid_until_ns, engine.now_ns + engine.retry_ns))
         return
     schedule_check(engine, grant, request.sent_ns)
+    if grant.origin == SHORT_OFFER:
+        grant.origin = WAIT_QUEUE
     if request.lease_ms:
         increment(meter_of(engine, grant), RENEWALS, 1)
         record(meter_of(engine, grant), RENEWAL_LAG, engine.now_ns - request.started_ns)

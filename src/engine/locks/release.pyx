@@ -1,12 +1,11 @@
-from libc.stdint cimport int64_t
-
 from fastlock._core.base.platform cimport MS
 from fastlock._core.engine.metrics cimport (
     HAND_OVERS, LOCK_LOSSES_CLOSED, LOCK_LOSSES_GONE, LOCK_LOSSES_UNRENEWED, increment,
 )
 from fastlock._core.engine.types cimport (
-    ASLEEP, BACKING_OFF, CLOSED, DONE, DRAINING, GONE, HAND_OVER, IN_HAND_OVER, LEAVE, LOST, PAUSE,
-    RELEASE, RELEASED, RUNNING, Grant, Name, meter_of, script_for, set_timer,
+    ANSWER_PASSED_ON, ASLEEP, BACKING_OFF, CLOSED, DIRECT, DONE, DRAINING, GONE, HAND_OVER,
+    IN_HAND_OVER, LEAVE, LOST, PAUSE, RELEASE, RELEASED, RUNNING, SHORT_OFFER, WAIT_QUEUE, Grant,
+    Name, meter_of, script_for, set_timer,
 )
 from fastlock._core.engine.net.request cimport (
     answer, conclude, enqueue, request_new, resend, submit,
@@ -18,8 +17,6 @@ from fastlock._core.engine.locks.waiting cimport (
 )
 from fastlock._core.engine.locks.lease cimport end_holding, is_valid, report_loss
 
-cdef int64_t MAX_RIVALS = 255
-
 
 cdef void start_release(Engine* engine, Request* request) noexcept nogil:
     cdef Grant* grant = request.grant
@@ -30,8 +27,10 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil:
     if grant.state == LOST:
         # The field may outlast our trust in it, so it is still removed.
         answer(engine, request, GONE)
-        if grant.loss == LOCK_LOSSES_UNRENEWED:  # A renewal may have run without counting.
-            grant.lease_until_ns = max(grant.lease_until_ns, engine.now_ns + engine.lease_ms * MS)
+    if (grant.state == LOST and grant.loss == LOCK_LOSSES_UNRENEWED) or (
+        grant.origin == SHORT_OFFER and grant.checking and grant.depth == 1
+    ):  # A renewal may have run without counting.
+        grant.lease_until_ns = max(grant.lease_until_ns, engine.now_ns + engine.lease_ms * MS)
     if engine.phase > DRAINING or (grant.state == LOST and grant.loss == LOCK_LOSSES_CLOSED):
         conclude(engine, request, CLOSED)
     elif not valid:
@@ -48,14 +47,25 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil:
         elif turn_is_over(engine, name):
             yield_to_rivals(engine, request)
             enqueue(engine, request)
-        elif (request.verb == RELEASE and successor.state == ASLEEP
-              and script_for(successor.grant, HAND_OVER) != NULL):
-            request.state = IN_HAND_OVER
-            set_timer(engine, &request.timer, request.give_up_ns)
-            successor.predecessor = request
-            send_attempt(engine, successor)
-        else:
+        elif request.verb != RELEASE or successor.state != ASLEEP:
             enqueue(engine, request)
+        else:
+            pass_to_local_waiter(engine, request, successor)
+
+
+cdef void pass_to_local_waiter(Engine* engine, Request* release, Request* successor) noexcept nogil:
+    if successor.listed_on_server:  # It has its own place in the wait queue.
+        enqueue(engine, release)
+        return
+    if script_for(release.grant, HAND_OVER) and script_for(successor.grant, HAND_OVER):
+        release.state = IN_HAND_OVER
+        set_timer(engine, &release.timer, release.give_up_ns)
+        successor.predecessor = release
+        if release.grant.origin != DIRECT:
+            successor.grant.origin = WAIT_QUEUE
+    else:  # The two travel in one batch, in which the release comes first.
+        enqueue(engine, release)
+    send_attempt(engine, successor)
 
 
 cdef bint settle_hand_over(Engine* engine, Request* successor) noexcept nogil:
@@ -73,27 +83,34 @@ cdef bint settle_hand_over(Engine* engine, Request* successor) noexcept nogil:
     return handed_over
 
 
-cdef void settle_release(Engine* engine, Request* request) noexcept nogil:
-    cdef Grant* grant = request.grant
-    cdef Name* name = grant.name
+cdef void review_turn(Engine* engine, Request* release) noexcept nogil:
+    cdef Name* name = release.grant.name
     cdef Request* reminder
-    cdef bint others_wait = request.value > 1 and grant.kind.queues_locally
+    if release.value == ANSWER_PASSED_ON:
+        note_rival(name).started_ns = 0
+        name.contention.yield_until_ns = 0
+        if name.contender != NULL and name.contender.state == ASLEEP:
+            retry_contender(engine, name)
+        return
+    cdef bint others_wait = release.value > 1 and release.grant.kind.queues_locally
     if others_wait:
         note_rival(name)
     if others_wait or name.contender != NULL:
         if turn_is_over(engine, name):
             name.contention.started_ns = 0
-            name.contention.rivals = min(MAX_RIVALS, max(0, request.value - 1))
-            # The server counted this client among the listeners, and one rival wins right now.
-            name.contention.releases_to_skip = max(0, name.contention.rivals - 2)
-            yield_to_rivals(engine, request)
+            name.contention.has_rivals = others_wait
+            yield_to_rivals(engine, release)
         retry_contender(engine, name)
     if others_wait and engine.phase == RUNNING:
         # Keeps the name, and so its turn, for a lone caller that comes straight back.
-        reminder = request_new(engine, PAUSE, grant, engine.now_ns)
+        reminder = request_new(engine, PAUSE, release.grant, engine.now_ns)
         reminder.deadline_ns = engine.now_ns + TURN_MEMORY_NS
         submit(engine, reminder)
 
+
+cdef void settle_release(Engine* engine, Request* request) noexcept nogil:
+    cdef Grant* grant = request.grant
+    review_turn(engine, request)
     # A missing field is no loss if an earlier send may have removed it, or if the work ended
     # in time and only the release was late.
     if (request.value <= 0 and grant.state == RELEASED and not request.uncertain

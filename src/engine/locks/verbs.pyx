@@ -4,14 +4,15 @@ from fastlock._core.engine.types cimport (
     LINGER, NAME_IN_USE, PAUSE, REENTER, RELEASE, RENEW, VERB_COUNT, Engine, Name, Request,
 )
 from fastlock._core.engine.net.request cimport conclude, enqueue, sleep_until
-from fastlock._core.engine.locks.waiting cimport handle_release_message, retry_contender
+from fastlock._core.engine.locks.waiting cimport attempt, retry_contender
 from fastlock._core.engine.locks.lease cimport (
     end_renewal, lose, prepare_renewal, settle_renewal, start_on_hold,
 )
+from fastlock._core.engine.locks.offers cimport handle_prompt, prepare_release
 from fastlock._core.engine.locks.release cimport retry_release, settle_release, start_release
 from fastlock._core.engine.locks.acquire cimport (
-    accept_attempt, end_acquisition, prepare_attempt, retire_acquire, settle_acquire, start_acquire,
-    wait_timer_fired,
+    accept_attempt, end_acquisition, handle_offer, prepare_attempt, retire_acquire, settle_acquire,
+    start_acquire, wait_timer_fired,
 )
 
 cdef VerbHandlers table[VERB_COUNT]
@@ -58,7 +59,9 @@ cdef void fill_table() noexcept nogil:
     verb.on_answer = end_acquisition
     verb.on_retire = retire_acquire
     verb.on_timer = wait_timer_fired
-    verb.on_message = handle_release_message
+    verb.on_message = attempt
+    verb.on_offer = handle_offer
+    verb.on_prompt = handle_prompt
     verb.is_cancellable = verb.needs_replicas = True
 
     verb = &table[<int>LINGER]
@@ -66,6 +69,7 @@ cdef void fill_table() noexcept nogil:
     verb.settle = settle_release
     verb.gives_back = verb.runs_while_closing = True
     table[<int>RELEASE] = verb[0]
+    table[<int>RELEASE].prepare = prepare_release
     table[<int>RELEASE].on_retry = retry_release
 
     verb = &table[<int>LEAVE]

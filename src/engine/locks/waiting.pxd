@@ -1,10 +1,9 @@
 # Local waiters, and when they ask the server.
 #
 # For a kind that queues in the process, only the first waiter for a name, its contender, makes
-# attempts. A client that keeps winning a contended lock has a turn. Then it really releases, and
-# its waiters yield for long enough that a waiter elsewhere, visible or not, can get in. They yield
-# again at one release per further rival, or the clients that the server tells first would always
-# win.
+# attempts, and the lock goes from one local caller to the next for a turn. The release that ends
+# the turn passes it to the wait queue. If there is none to take it, local waiters yield for long
+# enough that a waiter elsewhere, visible or not, can get in.
 
 from libc.stdint cimport int64_t
 
@@ -37,8 +36,8 @@ cdef void send_attempt(Engine* engine, Request* request) noexcept nogil
 # The lock may have become free.
 cdef void retry_contender(Engine* engine, Name* name) noexcept nogil
 
-# A sleeping waiter's channel has had a message or been confirmed.
-cdef void handle_release_message(Engine* engine, Request* waiter) noexcept nogil
+# Ask again: now if it is asleep, and otherwise after a refusal that is on its way.
+cdef void ask_again(Engine* engine, Request* request) noexcept nogil
 
 # Another client wants this name.
 cdef Contention* note_rival(Name* name) noexcept nogil
@@ -47,7 +46,10 @@ cdef Contention* note_rival(Name* name) noexcept nogil
 # begun.
 cdef bint turn_is_over(Engine* engine, Name* name) noexcept nogil
 
-# Local waiters for this request's name make no attempt for a moment.
+# Local waiters for this request's name make no attempt for a round trip and this long.
+cdef void yield_for(Engine* engine, Request* request, int64_t span_ns) noexcept nogil
+
+# The same, for as long as a rival needs to hear of a release that is yet to be sent.
 cdef void yield_to_rivals(Engine* engine, Request* request) noexcept nogil
 
 # Until this request ends, its field may be on the server though no caller holds it.

@@ -72,27 +72,20 @@ cdef void send_attempt(Engine* engine, Request* request) noexcept nogil:
 
 
 cdef void retry_contender(Engine* engine, Name* name) noexcept nogil:
-    cdef Request* contender = name.contender
-    if contender == NULL or engine.phase != RUNNING:
-        return
-    if contender.state == ASLEEP:
-        attempt(engine, contender)
-    elif contender.state == IN_FLIGHT:
-        contender.retry_pending = True
+    if name.contender != NULL and engine.phase == RUNNING:
+        ask_again(engine, name.contender)
 
 
-cdef void handle_release_message(Engine* engine, Request* waiter) noexcept nogil:
-    cdef Contention* contention = waiter.grant.name.contention
-    if (contention != NULL and contention.releases_to_skip
-            and engine.now_ns >= contention.yield_until_ns):
-        contention.releases_to_skip -= 1
-        yield_to_rivals(engine, waiter)
-    attempt(engine, waiter)
+cdef void ask_again(Engine* engine, Request* request) noexcept nogil:
+    if request.state == ASLEEP:
+        attempt(engine, request)
+    elif request.state == IN_FLIGHT:
+        request.retry_pending = True
 
 
 cdef Contention* note_rival(Name* name) noexcept nogil:
     cdef Contention* contention = contention_of(name)
-    contention.rivals = max(1, contention.rivals)
+    contention.has_rivals = True
     return contention
 
 
@@ -100,13 +93,22 @@ cdef bint turn_is_over(Engine* engine, Name* name) noexcept nogil:
     cdef Contention* contention = contention_of(name)
     if contention.started_ns == 0:
         contention.started_ns = engine.now_ns
-    cdef int64_t turn_ns = TURN_NS if contention.rivals else UNRIVALLED_TURN_NS
+    cdef int64_t turn_ns = TURN_NS if contention.has_rivals else UNRIVALLED_TURN_NS
     return engine.now_ns - contention.started_ns > turn_ns
 
 
+cdef inline int64_t round_trip_ns(Engine* engine, Request* request) noexcept nogil:
+    return min(TURN_MEMORY_NS, connection_for(engine, request).round_trip_ns)
+
+
+cdef void yield_for(Engine* engine, Request* request, int64_t span_ns) noexcept nogil:
+    contention_of(request.grant.name).yield_until_ns = (
+        engine.now_ns + round_trip_ns(engine, request) + span_ns
+    )
+
+
 cdef void yield_to_rivals(Engine* engine, Request* request) noexcept nogil:
-    cdef int64_t round_trip_ns = min(TURN_MEMORY_NS, connection_for(engine, request).round_trip_ns)
-    request.grant.name.contention.yield_until_ns = engine.now_ns + 2 * round_trip_ns + YIELD_NS
+    yield_for(engine, request, round_trip_ns(engine, request) + YIELD_NS)
 
 
 cdef void note_leftover(Request* request) noexcept nogil:

@@ -2,13 +2,18 @@
 
 from fastlock._core.base.buffer cimport Buffer
 from fastlock._core.engine.types cimport (
-    HAND_OVER, Connection, Engine, ReplyType, Request, Script, script_for,
+    ACQUIRE, ACQUIRE_IN_QUEUE, HAND_OVER, RELEASE_TO_QUEUE, Connection, Engine, ReplyType, Request,
+    Script, Verb, script_for,
 )
 
 
 cdef inline Script* script_of(Request* request) noexcept nogil:
-    """HAND_OVER's for an acquire that carries a release; otherwise its verb's."""
-    return script_for(request.grant, HAND_OVER if request.predecessor != NULL else request.verb)
+    cdef Verb verb = request.verb
+    if request.predecessor != NULL:
+        verb = HAND_OVER
+    elif request.uses_wait_queue:
+        verb = ACQUIRE_IN_QUEUE if verb == ACQUIRE else RELEASE_TO_QUEUE
+    return script_for(request.grant, verb)
 
 
 # One call for requests that share a script.

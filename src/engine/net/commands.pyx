@@ -1,7 +1,8 @@
+from fastlock._core.base.platform cimport MS
 from fastlock._core.base.buffer cimport put, put_argument, put_header, put_number, put_word
 from fastlock._core.engine.types cimport (
-    CHANNEL, CHOICE, DEPTH, FIELD, LEASE_MS, PREDECESSOR, TAG, TOKEN_TTL_MS, WILL_WAIT, WRITER,
-    Grant, Name, Operand, PendingReply,
+    ATTEMPT, CHANNEL, CHOICE, DEPTH, FIELD, LEASE_MS, PREDECESSOR, TAG, TOKEN_TTL_MS, WAITED_MS,
+    WILL_WAIT, WRITER, Grant, Name, Operand, PendingReply,
 )
 from fastlock._core.engine.keys cimport name_bytes, put_field, put_tagged_argument
 
@@ -23,15 +24,19 @@ cdef inline void put_operand(
     elif operand == LEASE_MS:
         put_number(output, request.lease_ms)
     elif operand == CHANNEL:
-        put_tagged_argument(output, grant.kind.channel_prefix, grant.name)
+        put_tagged_argument(output, grant.kind.channel_prefix, grant.name, False)
     elif operand == TAG:
-        put_tagged_argument(output, "", grant.name)
+        put_tagged_argument(output, "", grant.name, False)
     elif operand == DEPTH:
         put_number(output, grant.depth)
     elif operand == WILL_WAIT:
         put_number(output, engine.now_ns < request.deadline_ns)
     elif operand == PREDECESSOR:
         put_field(engine, output, request.predecessor.grant.number, "")
+    elif operand == WAITED_MS:
+        put_number(output, (engine.now_ns - request.started_ns) // MS)
+    elif operand == ATTEMPT:
+        put_number(output, request.attempt)
     elif operand == TOKEN_TTL_MS:
         put_number(output, request.token_ttl_ms)
     elif operand == CHOICE:
@@ -61,7 +66,7 @@ cdef void put_call(Engine* engine, Buffer* output, Request** requests, int count
         name = requests[index].grant.name
         put_argument(output, name_bytes(name), name.entry.size)
         for part in range(script.key_count):
-            put_tagged_argument(output, script.key_prefixes[part], name)
+            put_tagged_argument(output, script.keys[part].prefix, name, script.keys[part].is_unique)
     for index in range(count):
         for part in range(script.operand_count):
             put_operand(engine, output, requests[index], script.operands[part])

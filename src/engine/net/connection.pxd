@@ -17,15 +17,6 @@ cdef void fill_output(Engine* engine, Connection* conn) noexcept nogil
 # Do these steps of I/O, and act on the replies. It lets go of the mutex meanwhile.
 cdef void exchange(Engine* engine, Connection* conn, int steps) noexcept nogil
 
-# After a caller's own I/O: wake the engine's thread if anything is left to do.
-cdef void leave_rest_to_engine(Engine* engine, Connection* conn) noexcept nogil
-
-# Let a caller that has just given work to an idle connection do its own round trip.
-cdef void serve_alone(Engine* engine) noexcept nogil
-
-# Read a reply that is owed, waiting briefly for it.
-cdef void await_reply(Engine* engine, Connection* conn) noexcept nogil
-
 # Start using a socket that the supervisor has connected.
 cdef void connection_attach(Engine* engine, Connection* conn, int fd, void* tls) noexcept nogil
 

@@ -3,7 +3,6 @@ from fastlock._core.base.fork cimport keep_from_children
 from fastlock._core.base.list cimport ListNode, list_extend, list_first, list_move
 from fastlock._core.base.buffer cimport buffer_consume, buffer_free, buffer_reserve, put
 from fastlock._core.base.wheel cimport timer_cancel
-from fastlock._core.base.wakeup cimport wakeup_delegate_read
 from fastlock._core.engine.metrics cimport RECONNECTIONS, increment
 from fastlock._core.engine.types cimport COMMANDING, LISTENING, Request, engine_lock, engine_unlock
 from fastlock._core.engine.net.transport cimport (
@@ -60,37 +59,6 @@ cdef void exchange(Engine* engine, Connection* conn, int steps) noexcept nogil:
         mark_broken(engine, conn, "the connection was closed")
     elif received and not handle_input(engine, conn):
         mark_broken(engine, conn, "the server sent a malformed or oversized reply")
-
-
-cdef void leave_rest_to_engine(Engine* engine, Connection* conn) noexcept nogil:
-    if conn.pending_replies.size or conn.is_broken or list_first(&conn.queue) != NULL:
-        engine.wakeup_needed = True
-
-
-cdef void serve_alone(Engine* engine) noexcept nogil:
-    cdef Connection* conn = engine.conn_with_work
-    if (conn == NULL or conn.role != COMMANDING or conn.tls != NULL or conn.pending_replies.size
-            or not is_usable(engine, conn)):
-        return
-    engine.conn_with_work = NULL
-    fill_output(engine, conn)
-    cdef Request* request = <Request*>list_first(&conn.in_flight)
-    if request != NULL and request.predecessor == NULL:
-        exchange(engine, conn, SEND | AWAIT_REPLY)
-    elif request != NULL:
-        # A hand-over's reply is read by the successor, which wakes while the server works.
-        # The request is still there afterwards: nobody else can take it out of flight.
-        exchange(engine, conn, SEND)
-        if request.wakeup != NULL and wakeup_delegate_read(request.wakeup, conn):
-            engine.owes_wake = True
-            return
-        await_reply(engine, conn)
-    leave_rest_to_engine(engine, conn)
-
-
-cdef void await_reply(Engine* engine, Connection* conn) noexcept nogil:
-    if is_usable(engine, conn) and conn.tls == NULL and conn.pending_replies.size:
-        exchange(engine, conn, AWAIT_REPLY)
 
 
 cdef void connection_attach(Engine* engine, Connection* conn, int fd, void* tls) noexcept nogil:

@@ -1,5 +1,6 @@
 from libc.stdint cimport int64_t
 
+from fastlock._core.base.platform cimport SECOND
 from fastlock._core.base.list cimport list_append
 from fastlock._core.base.buffer cimport buffer_consume
 from fastlock._core.base.resp cimport (
@@ -11,6 +12,7 @@ from fastlock._core.engine.types cimport (
     ACKNOWLEDGEMENT, IN_FLIGHT, LISTENING, REPLICATION_INFO, RESULTS, SPLIT_SLOTS, UNAVAILABLE,
     WANTED, Node, PendingReply, Request, gives_back, handlers_of,
 )
+from fastlock._core.engine.names cimport contention_of
 from fastlock._core.engine.events cimport ask_for_routes
 from fastlock._core.engine.net.errors cimport (
     crosses_slots, is_permanent, is_transient, needs_new_connection, refuses_writes,
@@ -28,6 +30,7 @@ from fastlock._core.engine.net.replication cimport (
 from fastlock._core.engine.net.batch cimport MAX_CALL_OPERATIONS
 
 cdef int64_t LARGEST_ANSWER = <int64_t>1 << 62
+cdef int64_t AVOID_QUEUE_NS = 5 * SECOND
 
 
 cdef void handle_result(
@@ -60,6 +63,12 @@ cdef void handle_failed_call(
     cdef bint transient = is_transient(error) or refuses_writes(error)
     cdef bint stale_connection = needs_new_connection(error)
     cdef bint permanent = is_permanent(error)
+    cdef bint migrating = starts_with(error, "ASK ") or starts_with(error, "TRYAGAIN")
+    # The wait queue's keys may be the cause. The kind's other scripts do without them.
+    cdef bint blames_queue = migrating or not (
+        transient or stale_connection or starts_with(error, "MOVED ")
+        or starts_with(error, "NOSCRIPT")
+    )
     if starts_with(error, "MOVED ") or starts_with(error, "ASK "):
         node = follow_redirection(engine, error)
     elif starts_with(error, "CLUSTERDOWN"):
@@ -71,6 +80,11 @@ cdef void handle_failed_call(
 
     for _ in range(count):
         request = pop_request(&conn.in_flight)
+        if request.uses_wait_queue and blames_queue:
+            contention_of(request.grant.name).avoid_queue_until_ns = engine.now_ns + AVOID_QUEUE_NS
+            request.uncertain |= not (migrating or split)
+            resend(engine, request)
+            continue
         if node != NULL and count > 1 and starts_with(error, "ASK"):
             # Before Redis 7 this means only that some key is missing. The others may still be
             # held here, and would look free on the node that imports the slot.

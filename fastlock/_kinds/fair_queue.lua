@@ -1,0 +1,86 @@
+-- The fair lock, for a client that can be offered it. Follows fair.lua and offers.lua.
+--
+-- The order is that of Redisson's queue. A waiter with a ticket is offered the lock when it is
+-- first, and any other is woken on its own channel.
+local ROLL_CALL_MS = 300
+local OVERDUE_MS = 1000 -- A waiter that lives asks again within this time.
+
+-- Some waiter is dead or frozen, and more may be. Each with a ticket keeps its place only if it
+-- asks again soon. Those that do are told to listen for releases, since the tickets are then too
+-- few.
+local function call_roll(op)
+  local tickets, told = call('hgetall', op.tickets), {}
+  local deadline = digits(now_ms + ROLL_CALL_MS + #tickets / 10)
+  call('del', op.tickets)
+  for index = 1, #tickets, 2 do
+    local waiter = tickets[index]
+    if waiter ~= 'holder' then
+      call('zadd', op.heartbeats, 'XX', 'LT', deadline, waiter)
+      local client = waiter:sub(1, 36)
+      if not told[client] then tell_client(op, waiter, '0 0') end
+      told[client] = true
+    end
+  end
+end
+
+-- A waiter with a ticket may not be listening on its own channel.
+local function prompt_head(op)
+  local head = call('lindex', op.queue, '0')
+  if not head then return call('del', op.tickets) end
+  if has_field(op.tickets, head) and not prompt(op, head, 0) then call_roll(op) end
+end
+
+local function take_ticket(op, refusal)
+  local is_new = call('hset', op.tickets, op.field, ticket_of(op)) == 1
+  call('pexpire', op.tickets, KEEP_MS)
+  -- Java and 0.1.0 wake the next waiter only on its own channel.
+  local length, holder = call('llen', op.queue), call('hget', op.tickets, 'holder')
+  local all_have_tickets = call('hlen', op.tickets) - (holder and 1 or 0) >= length
+  if is_new and all_have_tickets and (length > 1 or holder and has_field(op.name, holder)) then
+    return without_watching(refusal, length == 1)
+  end
+  return watching(refusal)
+end
+
+local function fair_in_queue(op)
+  local was_free = call('exists', op.name) == 0
+  local answer = acquire(op)
+  if was_free then
+    local head = answer < 0 and call('lindex', op.queue, '0')
+    local ticket = head and call('hget', op.tickets, head)
+    local patience_ms = ticket and OVERDUE_MS - age_ms(ticket)
+    if has_field(op.tickets, 'holder') or (patience_ms and patience_ms < 0) then
+      call_roll(op)
+    elseif patience_ms then
+      answer = math.max(answer, busy(patience_ms))
+    end
+  end
+  if answer < NOT_A_LOCK and op.will_wait then return take_ticket(op, answer) end
+  local had_ticket = call('hdel', op.tickets, op.field) == 1
+  if answer > 0 then note_holder(op, op.field) end
+  if answer > 0 and op.lease_ms < OVERDUE_MS or answer < 0 and had_ticket then
+    if call('exists', op.queue) == 1 then prompt_head(op) end
+  end
+  return answer
+end
+
+-- Also how a waiter gives up.
+local function fair_to_queue(op)
+  local released = on_hash('hdel', op.name, op.field) == 1
+  call('hdel', op.tickets, op.field)
+  leave(op, op.field)
+  local head = released and call('exists', op.name) == 0 and live_head(op)
+  local ticket = head and call('hget', op.tickets, head)
+  local lease_ms = ticket and offer(op, head, ticket, enter_alone, undo_alone)
+  if lease_ms then
+    note_holder(op, head)
+    call('hdel', op.tickets, head)
+    leave(op, head)
+    if lease_ms < OFFER_MS and call('exists', op.queue) == 1 then prompt_head(op) end
+    return DONE
+  end
+  if released then call('hdel', op.tickets, 'holder') end
+  wake_head(op)
+  prompt_head(op)
+  return released and DONE or GONE
+end

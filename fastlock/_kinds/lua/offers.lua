@@ -1,0 +1,80 @@
+-- What every wait queue shares: giving the lock to a waiting client, and telling only that client.
+-- Follows common.lua. src/engine/net/pubsub.pxd has the messages.
+--
+-- `op.tickets` is a hash. For each waiter it has a ticket, which is all that a releaser needs to
+-- make a holder of it. Its field `holder` names one that will release through the queue. If the
+-- lock is free and that field is still there, the holder's lease ran out: it may be frozen.
+local OFFER_MS = 800 -- The longest first lease.
+local KEEP_MS = '2500' -- The queue's keys outlast the last waiter's attempt by this much.
+local FIRST_SLEEP_MS = 50
+local PASSED_ON, NO_WATCH_MS = 2 ^ 30, 2 ^ 30
+
+local function ticket_of(op)
+  local token_ttl_ms = op.token_key and op.token_ttl_ms or ''
+  local lease_ms = math.min(op.lease_ms, OFFER_MS)
+  return now_ms .. ' ' .. op.attempt .. ' ' .. lease_ms .. ' ' .. token_ttl_ms
+end
+
+local function age_ms(ticket)
+  return now_ms - ticket:match('^%d+')
+end
+
+-- Whether the waiter's client listens. Its channel ends as the name of `op.tickets` does.
+local function tell_client(op, waiter, message)
+  local channel = LOCK_CHANNEL .. op.tickets:match('^.-:.-:(.*)') .. ':' .. waiter:sub(1, 36)
+  return announce(channel, message, mode == 'classic' and mode or 'sharded') > 0
+end
+
+-- Have it ask again.
+local function prompt(op, waiter, yield_ms)
+  return tell_client(op, waiter, waiter:match(':(%d+)') .. ' ' .. yield_ms)
+end
+
+local function enter_alone(op, waiter, lease_ms)
+  call('hset', op.name, waiter, '1')
+  call('pexpire', op.name, lease_ms)
+end
+
+local function undo_alone(op)
+  call('del', op.name)
+end
+
+-- The lease that the waiter now has, or nil if nobody listens for it. The message goes last, so
+-- that a script which fails midway has told nobody that it holds the lock.
+local function offer(op, waiter, ticket, enter, undo)
+  local asked_ms, attempt, lease_ms, token_ttl_ms = ticket:match('^(%d+) (%d+) (%d+) (%d*)$')
+  local token = '1'
+  if token_ttl_ms ~= '' then
+    -- A spoilt counter is the waiter's error, which it meets when it asks.
+    local counted, number = pcall(next_token, op.token_key, token_ttl_ms)
+    token = counted and digits(number) or '0'
+  end
+  enter(op, waiter, lease_ms)
+  local elapsed_ms = math.max(0, now_ms - asked_ms)
+  local message = waiter:match(':(%d+)') .. ' ' .. attempt .. ' ' .. elapsed_ms .. ' ' .. lease_ms
+    .. ' ' .. token
+  if tell_client(op, waiter, message) then return tonumber(lease_ms) end
+  undo(op, waiter)
+end
+
+local function note_holder(op, holder)
+  if call('hset', op.tickets, 'holder', holder) == 1 then call('pexpire', op.tickets, KEEP_MS) end
+end
+
+local function holder_knows_queue(op)
+  local holder = call('hget', op.tickets, 'holder')
+  return holder and has_field(op.name, holder)
+end
+
+-- A refusal for a waiter that will be offered the lock or prompted, and so need not hear of
+-- releases. If it is first it soon asks again, and then listens: the lock can also be broken by
+-- force.
+local function without_watching(refusal, is_first)
+  local left_ms = -2 - refusal
+  return busy(NO_WATCH_MS + math.min(left_ms, is_first and FIRST_SLEEP_MS or left_ms))
+end
+
+-- A script's own refusal must not read as one of those.
+local function watching(refusal)
+  return math.max(refusal, busy(NO_WATCH_MS - 1))
+end

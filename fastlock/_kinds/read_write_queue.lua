@@ -1,0 +1,106 @@
+-- The read/write lock, for a client that can be offered it. Follows read_write.lua and
+-- wait_queue.lua.
+--
+-- It goes by phases: a writer, then every reader that waited for it, then the next writer. Writers
+-- are in the wait queue. `op.readers` is a hash with the field and ticket of one waiting reader for
+-- each client. Those are offered the lock, which begins the phase. The other readers hear of it on
+-- the channel, and pass the next writer's claim if they were waiting when it began: at the time in
+-- the field `read_phase` of `op.tickets`.
+
+local function client_of(op)
+  return op.field:sub(1, 36)
+end
+
+local function forget_reader(op)
+  local entry = call('hget', op.readers, client_of(op))
+  if entry and entry:match('^%S+') == op.field then call('hdel', op.readers, client_of(op)) end
+end
+
+local function read_in_queue(op)
+  local phase_ms = call('hget', op.tickets, 'read_phase')
+  local answer = read_acquire(op, phase_ms and now_ms - op.waited_ms <= phase_ms + 0)
+  if answer < NOT_A_LOCK and op.will_wait then
+    call('hset', op.readers, client_of(op), op.field .. ' ' .. ticket_of(op))
+    call('pexpire', op.readers, KEEP_MS)
+    return watching(answer)
+  end
+  forget_reader(op)
+  return answer
+end
+
+local function read_to_queue(op)
+  forget_reader(op)
+  return read_release(op)
+end
+
+local function enter_reader(op, reader, lease_ms)
+  call('set', timeout_key(op, reader, 1), '1', 'px', lease_ms)
+  call('hset', op.name, 'mode', 'read', reader, '1')
+  raise_expiry(op.name, tonumber(lease_ms))
+end
+
+local function undo_reader(op, reader)
+  call('del', timeout_key(op, reader, 1))
+  call('hdel', op.name, reader)
+  if call('hlen', op.name) == 1 then call('del', op.name) end
+end
+
+local function enter_writer(op, writer, lease_ms)
+  call('hset', op.name, 'mode', 'write', writer, '1')
+  call('pexpire', op.name, lease_ms)
+end
+
+local function offer_to_readers(op)
+  local entries, admitted = call('hgetall', op.readers), false
+  if #entries > 0 then call('del', op.readers) end
+  for index = 2, #entries, 2 do
+    local reader, ticket = entries[index]:match('^(%S+) (.*)')
+    if age_ms(ticket) <= STALE_MS and offer(op, reader, ticket, enter_reader, undo_reader) then
+      admitted = true
+    end
+  end
+  return admitted
+end
+
+local function note_read_phase(op)
+  call('hset', op.tickets, 'read_phase', now_ms .. '')
+  call('pexpire', op.tickets, call('exists', op.queue) == 1 and KEEP_MS or IDLE_KEEP_MS)
+end
+
+-- The lock is now read. The first writer keeps later readers out, and listens for the last to
+-- leave.
+local function begin_read_phase(op)
+  call('hdel', op.tickets, 'holder')
+  local first = prompt_first(op, 0)
+  if first then call('set', op.claim, first, 'px', CLAIM_MS) end
+  note_read_phase(op)
+  announce(op.channel, '1', mode)
+  return PASSED_ON
+end
+
+local function write_in_queue(op)
+  return acquire_in_queue(op, write_acquire)
+end
+
+-- Also how a waiter gives up.
+local function write_to_queue(op)
+  local released, has_readers = remove_writer(op)
+  if not released then
+    give_up(op)
+    return GONE
+  end
+  leave_queue(op)
+  if has_readers then return begin_read_phase(op) end
+  local is_due = must_open(op)
+  if not is_due then
+    if offer_to_readers(op) then return begin_read_phase(op) end
+    if offer_to_first(op, enter_writer) then return PASSED_ON end
+  end
+  local answer, outsiders = open(op, '1', is_due)
+  if outsiders and is_due then
+    call('set', outsider_key(op), '1', 'px', OUTSIDER_MS)
+  elseif offer_to_readers(op) then
+    return begin_read_phase(op)
+  end
+  return answer
+end

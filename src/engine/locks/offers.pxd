@@ -1,0 +1,25 @@
+# The client's side of the wait queue, which fastlock/_kinds/lua/offers.lua keeps on the server.
+#
+# A name's requests use the queue's scripts once a refusal has made the client subscribe to its
+# offers. An offer puts the waiter's field in the lock with a short lease. Whatever becomes of the
+# message, the waiter's next attempt finds that field, and its release removes it.
+
+from libc.stdint cimport int64_t
+
+from fastlock._core.engine.types cimport Connection, Engine, Request
+
+# False for a kind with no wait queue, and for a request that a local holder will hand over to.
+cdef bint wants_offers(Request* request) noexcept nogil
+
+# Choose the script of an attempt that is about to be sent.
+cdef void choose_acquire_script(Engine* engine, Request* request, bint will_wait) noexcept nogil
+
+# The same for a release. Always True.
+cdef bint prepare_release(Engine* engine, Connection* conn, Request* request) noexcept nogil
+
+# Turn the request's offer into the result of its attempt. False if the lock must be asked for in
+# the ordinary way before the caller may have it.
+cdef bint take_up_offer(Engine* engine, Request* request) noexcept nogil
+
+# It is first in the queue, or the queue has been cleared: it asks again after yielding.
+cdef void handle_prompt(Engine* engine, Request* request, int64_t yield_ms) noexcept nogil

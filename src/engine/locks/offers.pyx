@@ -1,0 +1,82 @@
+from fastlock._core.base.platform cimport MS, NEVER
+from fastlock._core.engine.types cimport (
+    ACQUIRE_IN_QUEUE, COMMANDING, DIRECT, RELEASE_TO_QUEUE, SHORT_OFFER, WAIT_QUEUE, Grant, Node,
+    Offer, Verb, script_for,
+)
+from fastlock._core.engine.net.routing cimport node_for
+from fastlock._core.engine.net.pubsub cimport expect_offer, hears_offers
+from fastlock._core.engine.locks.waiting cimport ask_again, yield_for
+from fastlock._core.engine.locks.lease cimport TRUSTED_NS_PER_MS
+
+cdef int64_t LONGEST_YIELD_MS = 100
+
+
+cdef bint wants_offers(Request* request) noexcept nogil:
+    cdef Grant* grant = request.grant
+    return script_for(grant, ACQUIRE_IN_QUEUE) != NULL and not (
+        grant.kind.queues_locally and grant.name.holder != NULL
+    )
+
+
+cdef inline bint may_use_queue(Engine* engine, Request* request, Verb script) noexcept nogil:
+    cdef Grant* grant = request.grant
+    return (
+        grant.name.contention != NULL and script_for(grant, script) != NULL
+        and engine.now_ns >= grant.name.contention.avoid_queue_until_ns
+        and request.predecessor == NULL and request.redirected_to == NULL
+    )
+
+
+cdef void choose_acquire_script(Engine* engine, Request* request, bint will_wait) noexcept nogil:
+    request.offer.lease_ms = 0
+    if not may_use_queue(engine, request, ACQUIRE_IN_QUEUE):
+        request.uses_wait_queue = False
+    elif will_wait:
+        request.uses_wait_queue = wants_offers(request) and expect_offer(engine, request)
+    else:  # A last attempt also leaves the queue.
+        request.uses_wait_queue = request.grant.origin != DIRECT
+    if request.uses_wait_queue:
+        request.grant.origin = WAIT_QUEUE
+
+
+cdef bint prepare_release(Engine* engine, Connection* conn, Request* request) noexcept nogil:
+    cdef Grant* grant = request.grant
+    request.uses_wait_queue = may_use_queue(engine, request, RELEASE_TO_QUEUE) and (
+        grant.origin != DIRECT or hears_offers(grant.name)
+    )
+    return True
+
+
+cdef inline bint can_raise_lease_alone(Node* node) noexcept nogil:
+    """Whether an offer counts without replicas, and can be raised without the GIL."""
+    cdef Connection* conn = &node.conns[<int>COMMANDING]
+    return node.replicas.required == 0 and conn.fd >= 0 and conn.tls == NULL
+
+
+cdef bint take_up_offer(Engine* engine, Request* request) noexcept nogil:
+    cdef Offer* offer = &request.offer
+    cdef bint is_short = offer.lease_ms < request.lease_ms
+    if (offer.attempt != request.attempt or offer.token == 0 or offer.lease_ms > request.lease_ms
+            or (is_short and not request.may_start_short)
+            or not can_raise_lease_alone(node_for(engine, request.grant.name.slot))):
+        return False
+    # The attempt ran after it was sent, and the offer was made before it came. The server's two
+    # readings of its clock are rounded down, so their difference can be a millisecond too much.
+    cdef int64_t elapsed_ms = min(offer.elapsed_ms, (request.offered_ns - request.sent_ns) // MS)
+    cdef int64_t made_ns = request.sent_ns + max(0, elapsed_ms - 1) * TRUSTED_NS_PER_MS
+    if engine.now_ns - made_ns > offer.lease_ms * MS // 8:  # Too little would be left.
+        return False
+    request.sent_ns = made_ns
+    request.lease_ms = offer.lease_ms
+    request.value = offer.token
+    request.confirmed_until_ns = NEVER
+    if is_short:
+        request.grant.origin = SHORT_OFFER
+        engine.offered_ns = engine.now_ns
+    return True
+
+
+cdef void handle_prompt(Engine* engine, Request* request, int64_t yield_ms) noexcept nogil:
+    if yield_ms:
+        yield_for(engine, request, min(yield_ms, LONGEST_YIELD_MS) * MS)
+    ask_again(engine, request)

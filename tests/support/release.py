@@ -1,0 +1,33 @@
+"""Release 0.1.0, built from this repository's history, for workers that have not been upgraded."""
+
+import fcntl
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+COMMIT = "84b18d156bf05eb784ee8acad6cecd3987b91ecf"
+
+
+def _git(*arguments, cwd):
+    return subprocess.run(["git", *arguments], cwd=cwd, check=True, capture_output=True).stdout
+
+
+def build():
+    """The directory to import it from. It is built once for each interpreter."""
+    root = Path(_git("rev-parse", "--show-toplevel", cwd=Path(__file__).parent).decode().strip())
+    place = root / ".tools" / f"0.1.0-{sys.implementation.cache_tag}"
+    place.mkdir(parents=True, exist_ok=True)
+    with open(place / "building", "w") as guard:
+        fcntl.flock(guard, fcntl.LOCK_EX)
+        if not any(place.glob("fastlock/_core*.so")):
+            archive = _git("archive", COMMIT, cwd=root)
+            subprocess.run(["tar", "-x"], cwd=place, input=archive, check=True)
+            command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
+            subprocess.run(command, cwd=place, env=environment(place), check=True)
+    return place
+
+
+def environment(place):
+    """For a process that imports it, which must be started with -P or outside the checkout."""
+    return {**os.environ, "PYTHONPATH": str(place)}
