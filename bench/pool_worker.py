@@ -1,8 +1,8 @@
 """A prefork pool whose single-threaded workers all take one name.
 
 Usage: pool_worker.py CONTENDER URL PROCESSES. It is run as a file and imports nothing of the
-benchmarks, so that it also works with release 0.1.0. Each line of input is a `Shift` as JSON, and is
-answered by a line with each worker's `Turns`.
+benchmarks, so that it also works with release 0.1.0. Each line of input is a `Shift` as JSON,
+and is answered by a line with each worker's `Turns`.
 """
 
 import asyncio

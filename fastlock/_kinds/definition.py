@@ -6,7 +6,7 @@ from hashlib import sha1
 from typing import NamedTuple
 
 from fastlock._core import Kind, Operand, Verb, lock_channel, twin_suffix
-from fastlock._kinds.linker import link, read
+from fastlock._kinds.linker import body_in, link
 
 LOCK_CHANNEL = lock_channel
 TOKEN_KEY = "redisson_lock_token:"
@@ -48,7 +48,7 @@ class Script(NamedTuple):
 
     def source(self) -> bytes:
         libraries = ["lua/hash.lua", *self.files]
-        main = self._run_action() if self.action else read(libraries.pop())
+        main = self._run_action() if self.action else body_in(libraries.pop())
         return link(libraries, main, _LUA_CONSTANTS).encode()
 
     def _run_action(self) -> str:

@@ -38,7 +38,7 @@ end
 
 -- Java waiters do not poll, so one behind a dead head would sleep on. Once woken, Redisson 4 keeps
 -- asking; Redisson 3 sleeps until its deadline less its wait, which is set to after the heartbeat.
-local function wake_first_java_waiter(op)
+local function wake_first_java_waiter(op) -- Seldom.
   for _, waiter in ipairs(call('lrange', op.queue, 0, -1)) do
     if not call('zscore', op.heartbeats, waiter) then
       local deadline = digits(now_ms + HEARTBEAT_MS + JAVA_WAIT_MS + 1)

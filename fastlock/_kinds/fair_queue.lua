@@ -8,7 +8,7 @@ local OVERDUE_MS = 1000 -- A waiter that lives asks again within this time.
 -- Some waiter is dead or frozen, and more may be. Each with a ticket keeps its place only if it
 -- asks again soon. Those that do are told to listen for releases, since the tickets are then too
 -- few.
-local function call_roll(op)
+local function call_roll(op) -- Seldom.
   local tickets, told = call('hgetall', op.tickets), {}
   local deadline = digits(now_ms + ROLL_CALL_MS + #tickets / 10)
   call('del', op.tickets)
@@ -24,7 +24,7 @@ local function call_roll(op)
 end
 
 -- A waiter with a ticket may not be listening on its own channel.
-local function prompt_head(op)
+local function prompt_head(op) -- Seldom.
   local head = call('lindex', op.queue, '0')
   if not head then return call('del', op.tickets) end
   if has_field(op.tickets, head) and not prompt(op, head, 0) then call_roll(op) end

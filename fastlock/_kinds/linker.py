@@ -4,59 +4,88 @@ Redis runs a whole script at each call, and so allocates and later collects ever
 variable that a function captures. That costs more than the commands do.
 
 A file is a list of definitions, each of which begins a line with `local`, and uses only earlier
-ones. Names in capitals are constants, whose values are written where they are used.
+ones. Names in capitals are constants, whose values are written where they are used. What only a
+function marked `-- Seldom.` needs is defined inside it, and so costs nothing until it is called.
 """
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import cache
 from typing import NamedTuple
 
+_SELDOM = " -- Seldom."
 _WORD = re.compile(r"(?<![\w.:'])[A-Za-z_]\w*")
 _CONSTANT = re.compile(r"(?<![\w'])[A-Z][A-Z_]+\b")
 
 
 class Definition(NamedTuple):
     name: str
-    text: str
+    head: str  # Its first line.
+    body: str
     words: frozenset[str]
+    is_seldom_called: bool
+
+
+def _without_comments(lines: Iterable[str]) -> str:
+    """So that rewording one keeps the digest."""
+    return "\n".join(filter(None, [line.partition("--")[0].strip() for line in lines]))
 
 
 @cache
-def read(path: str) -> str:
-    """Comments are left out, so that rewording one keeps the digest."""
+def _text_of(path: str) -> str:
     with open(os.path.join(os.path.dirname(__file__), path)) as file:
-        lines = [line.partition(" -- ")[0].rstrip() for line in file if line.lstrip()[:2] != "--"]
-    return "\n".join(filter(None, lines))
+        return file.read()
+
+
+def body_in(path: str) -> str:
+    """Of a file that is a script's body, and not a list of definitions."""
+    return _without_comments(_text_of(path).splitlines())
 
 
 @cache
 def _parse(path: str) -> tuple[list[Definition], dict[str, str]]:
     definitions: list[Definition] = []
     constants: dict[str, str] = {}
-    for text in f"\n{read(path)}".split("\nlocal ")[1:]:
-        if text[0].isupper():
-            names, values = text.split(" = ")
+    for text in f"\n{_text_of(path)}".split("\nlocal ")[1:]:
+        first, *others = text.splitlines()
+        head, body = _without_comments([first]), _without_comments(others)
+        if head[0].isupper():
+            names, values = head.split(" = ")
             constants.update(zip(names.split(", "), values.split(", "), strict=True))
         else:
-            name, *words = _WORD.findall(text.removeprefix("function "))
-            definitions.append(Definition(name, f"local {text}", frozenset(words)))
+            name, *words = _WORD.findall(f"{head.removeprefix('function ')} {body}")
+            is_seldom_called = first.endswith(_SELDOM)
+            definitions.append(Definition(name, head, body, frozenset(words), is_seldom_called))
     return definitions, constants
 
 
-def link(paths: Iterable[str], main: str, given: Mapping[str, str]) -> str:
-    """`main` is the script's body, and `given` has further constants."""
-    parts, needed, constants = [main], set(_WORD.findall(main)), dict(given)
-    for path in reversed(list(paths)):
-        definitions, its_constants = _parse(path)
+def _define(words: Iterable[str], earlier: Sequence[Definition], in_scope: Set[str]) -> list[str]:
+    """The lines that define those of `words` that are not in scope yet, and what they need."""
+    needed, chosen = set(words), []
+    for index, one in reversed(list(enumerate(earlier))):
+        if one.name in needed and one.name not in in_scope:
+            chosen.append(index)
+            if not one.is_seldom_called:
+                needed |= one.words
+    lines, in_scope = [], set(in_scope)
+    for index in reversed(chosen):
+        one = earlier[index]
+        inner = _define(one.words, earlier[:index], in_scope) if one.is_seldom_called else []
+        lines += [f"local {one.head}", *inner, one.body]
+        in_scope.add(one.name)
+    return lines
+
+
+def link(paths: Iterable[str], body: str, given: Mapping[str, str]) -> str:
+    """`given` has further constants."""
+    definitions, constants = [], dict(given)
+    for its_definitions, its_constants in map(_parse, paths):
+        definitions += its_definitions
         constants |= its_constants
-        for definition in reversed(definitions):
-            if definition.name in needed:
-                needed |= definition.words
-                parts.append(definition.text)
 
     def value_of(word: re.Match[str]) -> str:
         return f"({constants[word[0]]})" if word[0] in constants else word[0]
 
-    return _CONSTANT.sub(value_of, "\n".join(reversed(parts)))
+    lines = [*_define(_WORD.findall(body), definitions, set()), body]
+    return _CONSTANT.sub(value_of, "\n".join(filter(None, lines)))

@@ -162,13 +162,17 @@ local function write_acquire(op)
   return busy(left)
 end
 
+local function downgrade(op) -- Seldom.
+  return fit_to_readers(op) and call('hset', op.name, 'mode', 'read')
+end
+
 -- Whether it was the writer, and whether its own readers remain.
 local function remove_writer(op)
   if drop_claim(op) then announce(op.channel, '1', mode) end
   if on_hash('hdel', op.name, op.field) ~= 1 then return false end
-  local has_readers = fit_to_readers(op)
-  if has_readers then call('hset', op.name, 'mode', 'read') end
-  return true, has_readers
+  if call('hlen', op.name) > 1 then return true, downgrade(op) end
+  call('del', op.name)
+  return true, false
 end
 
 -- Also how a waiting writer gives up.

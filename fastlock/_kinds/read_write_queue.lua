@@ -50,9 +50,9 @@ local function enter_writer(op, writer, lease_ms)
   call('pexpire', op.name, lease_ms)
 end
 
-local function offer_to_readers(op)
+local function offer_to_readers(op) -- Seldom.
   local entries, admitted = call('hgetall', op.readers), false
-  if #entries > 0 then call('del', op.readers) end
+  call('del', op.readers)
   for index = 2, #entries, 2 do
     local reader, ticket = entries[index]:match('^(%S+) (.*)')
     if age_ms(ticket) <= STALE_MS and offer(op, reader, ticket, enter_reader, undo_reader) then
@@ -69,7 +69,7 @@ end
 
 -- The lock is now read. The first writer keeps later readers out, and listens for the last to
 -- leave.
-local function begin_read_phase(op)
+local function begin_read_phase(op) -- Seldom.
   call('hdel', op.tickets, 'holder')
   local first = prompt_first(op, 0)
   if first then call('set', op.claim, first, 'px', CLAIM_MS) end
@@ -78,8 +78,14 @@ local function begin_read_phase(op)
   return PASSED_ON
 end
 
-local function write_in_queue(op)
+local function take_in_turn(op) -- Seldom.
   return acquire_in_queue(op, write_acquire)
+end
+
+local function write_in_queue(op)
+  local left = mode_of(op) == 'write' and call('pttl', op.name) or -1
+  local must_wait = left >= 0 and op.will_wait and not has_field(op.name, op.field)
+  return must_wait and join_queue(op, busy(left)) or take_in_turn(op)
 end
 
 -- Also how a waiter gives up.
@@ -93,7 +99,7 @@ local function write_to_queue(op)
   if has_readers then return begin_read_phase(op) end
   local is_due = must_open(op)
   if not is_due then
-    if offer_to_readers(op) then return begin_read_phase(op) end
+    if call('exists', op.readers) == 1 and offer_to_readers(op) then return begin_read_phase(op) end
     if offer_to_first(op, enter_writer) then return PASSED_ON end
   end
   local answer, outsiders = open(op, '1', is_due)

@@ -11,6 +11,7 @@
 #include <unistd.h>
 #ifdef __linux__
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 #endif
 
 /* Leases must run down during suspend. Without CLOCK_BOOTTIME, the monotonic clock counts it. */
@@ -58,9 +59,26 @@ static inline void pollable_set(int fds[2]) {
     if (write(fds[1], &one, sizeof one) < 0) { /* Full, so already set. */ }
 }
 
-static inline void pollable_clear(int fds[2]) {
+static inline void pollable_clear(int *fds) {
     uint64_t written[16];
     if (read(fds[0], written, sizeof written) < 0) { /* Already clear. */ }
+}
+
+/* A descriptor that turns readable after a span which any thread can set; -1 where there is none.
+   pollable_clear clears it, and a span of 0 stops it. */
+static inline int countdown_open(void) {
+#ifdef __linux__
+    return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+#else
+    return -1;
+#endif
+}
+
+static inline void countdown_set(int fd, int64_t span_ns) {
+#ifdef __linux__
+    struct itimerspec setting = {{0, 0}, {span_ns / 1000000000, span_ns % 1000000000}};
+    timerfd_settime(fd, 0, &setting, NULL);
+#endif
 }
 
 /* Critical sections are far shorter than a sleep, so spin first where the C library can. */

@@ -21,6 +21,8 @@ cdef extern from "platform.h" nogil:
     int pollable_open(int* fds)
     void pollable_set(int* fds)
     void pollable_clear(int* fds)
+    int countdown_open()
+    void countdown_set(int fd, int64_t span_ns)
     void mutex_init(pthread_mutex_t* mutex)
     int thread_start(pthread_t* thread, void* (*body)(void*) noexcept nogil, void* argument)
     bint atomic_replace(int64_t* number, int64_t expected, int64_t value)

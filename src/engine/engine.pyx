@@ -4,9 +4,9 @@ from libc.string cimport memcpy
 from posix.unistd cimport usleep
 
 from fastlock._core.base.platform cimport (
-    MS, NEVER, after, allocate, atomic_add, clock_ns, deallocate, mutex_init, pollable_open,
-    pthread_join, pthread_mutex_destroy, pthread_mutex_lock, semaphore_free, semaphore_new,
-    semaphore_post, semaphore_wait, thread_start,
+    MS, NEVER, after, allocate, atomic_add, clock_ns, countdown_open, deallocate, mutex_init,
+    pollable_open, pthread_join, pthread_mutex_destroy, pthread_mutex_lock, semaphore_free,
+    semaphore_new, semaphore_post, semaphore_wait, thread_start,
 )
 from fastlock._core.base.fork cimport forget_private_fd, keep_from_children
 from fastlock._core.base.list cimport list_append, list_first, list_init, list_remove
@@ -96,6 +96,9 @@ cdef int engine_start(Engine* engine) noexcept nogil:
     if error:
         close_pollable(engine.wakeup_fds)
         return error
+    engine.countdown_fd = countdown_open()
+    if engine.countdown_fd >= 0:
+        keep_from_children(engine.countdown_fd)
     error = thread_start(&engine.thread, run_engine, engine)
     if error:
         close_wakeup_fds(engine)
@@ -107,6 +110,8 @@ cdef void close_wakeup_fds(Engine* engine) noexcept nogil:
         usleep(100)
     close_pollable(engine.wakeup_fds)
     close_pollable(engine.reader_queue.fds)
+    if engine.countdown_fd >= 0:
+        forget_private_fd(engine.countdown_fd, True)
 
 
 cdef void engine_begin_closing(Engine* engine) noexcept nogil:

@@ -23,7 +23,7 @@ from fastlock._core.engine.net.connection cimport (
     RECEIVE, SEND, connection_drop, exchange, fill_output, is_usable,
 )
 from fastlock._core.engine.net.lone_caller cimport is_lent
-from fastlock._core.engine.locks.lease cimport RAISE_AFTER_NS, grant_timer_fired
+from fastlock._core.engine.locks.lease cimport grant_timer_fired
 
 cdef enum:
     MAX_TIMERS_AT_ONCE = 512  # Callers get the mutex between such runs.
@@ -35,7 +35,7 @@ cdef extern from * nogil:
     int thread_role
 
 cdef struct Watched:
-    Buffer fds  # pollfd structs; the first is the wakeup.
+    Buffer fds  # pollfd structs; the first two are the wake-up and the countdown.
     Buffer conns  # The Connection* of each.
 
 
@@ -99,8 +99,6 @@ cdef int sleep_time_ms(Engine* engine) noexcept nogil:
     # wake this thread to tell it of a timeout.
     if engine.alarm_ms <= now_ms:
         engine.alarm_ms = wheel_next_ms(&engine.wheel)
-        if engine.now_ns - engine.offered_ns < 10 * RAISE_AFTER_NS:  # Likewise for the next offer.
-            engine.alarm_ms = min(engine.alarm_ms, now_ms + RAISE_AFTER_NS // MS)
     if engine.wakeup_needed or engine.conn_with_work != NULL or engine.wheel.sweeping != NULL:
         return 0
     if engine.phase == DRAINING or engine.now_ns < engine.ticking_until_ns:
@@ -118,6 +116,7 @@ cdef void run_once(Engine* engine, Watched* watched) noexcept nogil:
     engine.conn_with_work = engine.unwatched_conn = NULL
     watched.fds.size = watched.conns.size = 0
     watch(watched, engine.wakeup_fds[0], POLLIN, NULL)
+    watch(watched, engine.countdown_fd, POLLIN, NULL)
     while index < engine.node_count:
         for role in range(ROLE_COUNT):
             serve_connection(engine, &engine.nodes[index].conns[role], watched)
@@ -134,9 +133,13 @@ cdef void run_once(Engine* engine, Watched* watched) noexcept nogil:
         pollable_clear(engine.wakeup_fds)
     engine_lock(engine)
     engine.sleeping = False
+    if fds[1].revents:
+        pollable_clear(&engine.countdown_fd)
+        engine.countdown_grant = NULL
+        engine.alarm_ms = 0  # So that it is taken from the wheel afresh.
 
     cdef Connection* conn
-    for index in range(1, count):
+    for index in range(2, count):
         conn = (<Connection**>watched.conns.data)[index]
         if fds[index].revents & ~POLLOUT and is_usable(engine, conn):
             exchange(engine, conn, RECEIVE)

@@ -347,6 +347,7 @@ cdef struct Engine:
     bint broadcasts  # On a Cluster, releases are also published to every node.
     VerbHandlers* verbs  # Indexed by Verb.
     int wakeup_fds[2]
+    int countdown_fd  # Wakes the thread to raise a short lease. May be -1.
     WakeupQueue reader_queue  # Wakes the caller that reads `lent_conn`. wakeup_mutex guards it.
     pthread_t thread
     Semaphore events_semaphore
@@ -369,7 +370,7 @@ cdef struct Engine:
     int coalesced  # Commands held back for them.
     int64_t coalesce_until_ns
     int64_t ticking_until_ns  # The thread wakes every millisecond, to enforce that limit.
-    int64_t offered_ns  # When an offer's lease was last taken up.
+    void* countdown_grant  # NULL, or the one that `countdown_fd` runs for. Only compared.
     bint owes_wake  # Must call wake_threads after unlocking.
 
     ListNode requests

@@ -39,16 +39,17 @@ local function undo_alone(op)
   call('del', op.name)
 end
 
+-- A spoilt counter is the waiter's error, which it meets when it asks.
+local function token_for_offer(op, ttl_ms) -- Seldom.
+  local counted, token = pcall(next_token, op.token_key, ttl_ms)
+  return counted and digits(token) or '0'
+end
+
 -- The lease that the waiter now has, or nil if nobody listens for it. The message goes last, so
 -- that a script which fails midway has told nobody that it holds the lock.
 local function offer(op, waiter, ticket, enter, undo)
   local asked_ms, attempt, lease_ms, token_ttl_ms = ticket:match('^(%d+) (%d+) (%d+) (%d*)$')
-  local token = '1'
-  if token_ttl_ms ~= '' then
-    -- A spoilt counter is the waiter's error, which it meets when it asks.
-    local counted, number = pcall(next_token, op.token_key, token_ttl_ms)
-    token = counted and digits(number) or '0'
-  end
+  local token = token_ttl_ms == '' and '1' or token_for_offer(op, token_ttl_ms)
   enter(op, waiter, lease_ms)
   local elapsed_ms = math.max(0, now_ms - asked_ms)
   local message = waiter:match(':(%d+)') .. ' ' .. attempt .. ' ' .. elapsed_ms .. ' ' .. lease_ms

@@ -6,7 +6,7 @@
 --
 -- Whenever the lock is free, or its holder does not know of the queue, the first waiter has been
 -- prompted or listens for releases. So the others need not.
-local CLOSED_MS = 60 -- From one real release to the next.
+local CLOSED_MS = 80 -- From one real release to the next.
 local OPEN_MS, OPEN_FOR_LISTENER_MS = 1, 10
 local GRACE_MS = 100 -- How long the first waiter has to take a free lock.
 local STALE_MS = 2000 -- A waiter that lives asks again within a second.
@@ -19,7 +19,7 @@ local function leave_queue(op)
 end
 
 -- Returns the first waiter that anybody listens for, and drops those before it.
-local function prompt_first(op, yield_ms)
+local function prompt_first(op, yield_ms) -- Seldom.
   while true do
     local first = call('lindex', op.queue, '0')
     if not first or prompt(op, first, yield_ms) then return first end
@@ -28,7 +28,7 @@ local function prompt_first(op, yield_ms)
   end
 end
 
-local function give_up(op)
+local function give_up(op) -- Seldom.
   local was_first = call('lindex', op.queue, '0') == op.field
   if leave_queue(op) and was_first and not prompt_first(op, 0) then
     call('pexpire', op.tickets, IDLE_KEEP_MS)
@@ -115,7 +115,7 @@ local function must_open(op)
 end
 
 -- A real release. Returns its answer, and whether a client of another make was told.
-local function open(op, message, is_due)
+local function open(op, message, is_due) -- Seldom.
   call('hdel', op.tickets, 'holder')
   local first = prompt_first(op, OPEN_MS) -- Before the release, at which it would not yield.
   local told = announce(op.channel, message, mode)

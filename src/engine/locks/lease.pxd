@@ -12,13 +12,15 @@ from fastlock._core.engine.metrics cimport Counter
 from fastlock._core.engine.types cimport Connection, Engine, Grant, GrantState, Request
 
 cdef int64_t TRUSTED_NS_PER_MS  # Of the server's clock, with 1% off for drift.
-cdef int64_t RAISE_AFTER_NS  # A hold that has an offer's short lease is renewed after this long.
 
 # Until when this request's result would make a grant valid.
 cdef int64_t validity_end_ns(Request* request) noexcept nogil
 
 # The acquire has won: its grant is HELD, and its first check is scheduled.
 cdef void begin_holding(Engine* engine, Request* request) noexcept nogil
+
+# It has been released, so the engine's thread need not wake to raise its short lease.
+cdef void stop_countdown(Engine* engine, Grant* grant) noexcept nogil
 
 # A HELD grant becomes RELEASED or LOST. The caller must have a reference of its own.
 cdef void end_holding(Engine* engine, Grant* grant, GrantState state) noexcept nogil

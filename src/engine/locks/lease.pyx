@@ -1,6 +1,6 @@
-from fastlock._core.base.platform cimport MS
+from fastlock._core.base.platform cimport MS, countdown_set
 from fastlock._core.base.list cimport ListNode, list_append, list_remove
-from fastlock._core.base.wheel cimport timer_cancel
+from fastlock._core.base.wheel cimport timer_cancel, wheel_set
 from fastlock._core.engine.metrics cimport (
     LOCKS_HELD, LOCK_HOLD_TIME, LOCK_LEASE_EXPIRATIONS, LOCK_LOSSES_CLOSED, LOCK_LOSSES_GONE,
     LOCK_LOSSES_UNRENEWED, RENEWALS, RENEWAL_LAG, increment, record,
@@ -17,7 +17,7 @@ from fastlock._core.engine.locks.waiting cimport retry_contender
 
 cdef int64_t MAX_RENEWAL_GRAIN_NS = 4 * MS
 TRUSTED_NS_PER_MS = MS - MS // 100
-RAISE_AFTER_NS = 20 * MS
+cdef int64_t RAISE_AFTER_MS = 5  # A hold that has an offer's short lease is renewed after this.
 
 
 cdef inline int64_t lease_end_ns(Request* request) noexcept nogil:
@@ -53,6 +53,23 @@ cdef void schedule_check(Engine* engine, Grant* grant, int64_t checked_ns) noexc
     set_timer(engine, &grant.timer, min(due_ns, grant.valid_until_ns))
 
 
+cdef void schedule_raise(Engine* engine, Grant* grant) noexcept nogil:
+    """Most such holds end first. Telling the engine's thread of each would cost two wake-ups."""
+    cdef int64_t due_ms = engine.now_ns // MS + RAISE_AFTER_MS
+    if engine.countdown_fd < 0 or engine.countdown_grant != NULL:
+        set_timer(engine, &grant.timer, due_ms * MS)
+    else:
+        wheel_set(&engine.wheel, &grant.timer, due_ms)
+        countdown_set(engine.countdown_fd, due_ms * MS - engine.now_ns)
+        engine.countdown_grant = grant
+
+
+cdef void stop_countdown(Engine* engine, Grant* grant) noexcept nogil:
+    if engine.countdown_grant == grant:
+        countdown_set(engine.countdown_fd, 0)
+        engine.countdown_grant = NULL
+
+
 cdef void begin_holding(Engine* engine, Request* request) noexcept nogil:
     cdef Grant* grant = request.grant
     cdef Connection* renewals = &node_for(engine, grant.name.slot).conns[<int>RENEWING]
@@ -64,7 +81,7 @@ cdef void begin_holding(Engine* engine, Request* request) noexcept nogil:
     grant.acquired_ns = engine.now_ns
     apply_lease(request)
     if grant.origin == SHORT_OFFER:
-        set_timer(engine, &grant.timer, engine.now_ns + RAISE_AFTER_NS)
+        schedule_raise(engine, grant)
     else:
         schedule_check(engine, grant, request.sent_ns)
     increment(meter_of(engine, grant), LOCKS_HELD, 1)

@@ -72,7 +72,6 @@ cdef bint take_up_offer(Engine* engine, Request* request) noexcept nogil:
     request.confirmed_until_ns = NEVER
     if is_short:
         request.grant.origin = SHORT_OFFER
-        engine.offered_ns = engine.now_ns
     return True
 
 

@@ -15,7 +15,7 @@ from fastlock._core.engine.locks.waiting cimport (
     TURN_MEMORY_NS, note_leftover, note_rival, retry_contender, send_attempt, turn_is_over,
     yield_to_rivals,
 )
-from fastlock._core.engine.locks.lease cimport end_holding, is_valid, report_loss
+from fastlock._core.engine.locks.lease cimport end_holding, is_valid, report_loss, stop_countdown
 
 
 cdef void start_release(Engine* engine, Request* request) noexcept nogil:
@@ -110,6 +110,7 @@ cdef void review_turn(Engine* engine, Request* release) noexcept nogil:
 
 cdef void settle_release(Engine* engine, Request* request) noexcept nogil:
     cdef Grant* grant = request.grant
+    stop_countdown(engine, grant)
     review_turn(engine, request)
     # A missing field is no loss if an earlier send may have removed it, or if the work ended
     # in time and only the release was late.
