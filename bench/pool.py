@@ -7,15 +7,19 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain
+from pathlib import Path
 from statistics import median
 from time import monotonic_ns
 from typing import NamedTuple, Self
 
 from bench import pool_worker
+from bench.java import REDISSON_VERSION
 from bench.pool_worker import COUNTER_BYTES, Shift, Turns
 from bench.rounds import Latency, NotALock
 from bench.settings import Setting
+from bench.workloads import REDISSON
 from tests.support import release
+from tests.support.redisson import build
 
 OLD_RELEASE = "fastlock 0.1.0"
 START_MARGIN_NS = 100_000_000
@@ -49,14 +53,22 @@ class PoolFigures(NamedTuple):
         return cls(*map(median, zip(*rounds, strict=True)))
 
 
-@contextmanager
-def python_pool(contender: str, setting: Setting, processes: int) -> Iterator[Pool]:
-    def work(shift: Shift) -> list[Turns]:
-        assert pool.stdout
-        print(json.dumps(shift), file=pool.stdin, flush=True)
-        return [Turns(*one) for one in json.loads(pool.stdout.readline())]
+def _command(contender: str) -> list[str]:
+    if contender == REDISSON:
+        source = Path(__file__).with_name("RedissonPool.java")
+        return ["java", "-cp", build(REDISSON_VERSION), str(source)]
+    return [sys.executable, "-P", pool_worker.__file__, contender]
 
-    command = [sys.executable, "-P", pool_worker.__file__, contender, setting.url, str(processes)]
+
+@contextmanager
+def start_pool(contender: str, setting: Setting, processes: int) -> Iterator[Pool]:
+    def work(shift: Shift) -> list[Turns]:
+        print(json.dumps(shift), file=pool.stdin, flush=True)
+        # The JVM prints its own warnings here too.
+        reply = next(line for line in pool.stdout or () if line.startswith("[["))
+        return [Turns(*one) for one in json.loads(reply)]
+
+    command = [*_command(contender), setting.url, str(processes)]
     environment = release.environment(release.build()) if contender == OLD_RELEASE else None
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment

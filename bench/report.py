@@ -13,6 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from bench.crowds import FEW, MANY
 from bench.java import REDISSON_VERSION
 from bench.results import Results, ratio
 from bench.settings import admin, loopback
@@ -87,6 +88,24 @@ def _race_rows(results: Results, setting: str) -> Iterator[Sequence[object]]:
             )
 
 
+def _pool_rows(results: Results, setting: str) -> Iterator[Sequence[object]]:
+    for load, race in results.pools[setting].items():
+        for index, (contender, one) in enumerate(race.items()):
+            shares = 100 * one.held_share, 100 * one.least_share
+            cpu_us = _in_us(one.client_cpu_s, one.server_cpu_s)
+            figures = one.per_second, *shares, one.p99_s * 1e3, one.script_calls, *cpu_us
+            yield "" if index else load, contender, *figures
+
+
+def _hot_name_markdown(results: Results) -> str:
+    header = ["Load", "Contender", "Turns/s", "Held %", "Least share %", "p99 ms", "Script calls"]
+    header += ["Client CPU µs", "Server CPU µs"]
+    pools = (_table(f"A pool, {name}", header, _pool_rows(results, name)) for name in results.pools)
+    crowds = ((name, *_in_us(*few, *many)) for name, (few, many) in results.crowds.items())
+    crowd_header = ["Crowd", f"{FEW}: µs a turn", "server µs", f"{MANY}: µs a turn", "server µs"]
+    return "".join(pools) + _table("Crowds", crowd_header, crowds)
+
+
 def _holding_rows(results: Results) -> Iterator[Sequence[object]]:
     for one in results.holding.values():
         costs_us = _in_us(*one.renewal, *one.acquire)
@@ -104,6 +123,7 @@ def figures_markdown(results: Results) -> str:
     takeovers = ((name, delay_s * 1e3) for name, delay_s in results.takeover_delay_s.items())
     return (
         "".join(races)
+        + _hot_name_markdown(results)
         + _table("Holding", holding_header, _holding_rows(results))
         + _table("From a killed holder's expiry", ("Waiter", "Median delay, ms"), takeovers)
     )

@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass, field
 
+from bench.crowds import Cost
 from bench.holding import Holding
+from bench.pool import PoolFigures
 from bench.rounds import Figures
 
 
@@ -11,6 +13,9 @@ from bench.rounds import Figures
 class Results:
     # By setting, workload and contender.
     races: dict[str, dict[str, dict[str, Figures]]] = field(default_factory=dict)
+    # By setting, load and contender.
+    pools: dict[str, dict[str, dict[str, PoolFigures]]] = field(default_factory=dict)
+    crowds: dict[str, list[Cost]] = field(default_factory=dict)  # With few, and with many.
     takeover_delay_s: dict[str, float] = field(default_factory=dict)  # By contender.
     holding: dict[str, Holding] = field(default_factory=dict)  # "few" and "many".
     idle_cpu_share: dict[str, float] = field(default_factory=dict)  # By contender.

@@ -1,10 +1,13 @@
-"""The targets, all on one server on loopback."""
+"""The targets, on one server, and on loopback unless they say otherwise."""
 
 import operator
 from collections.abc import Callable, Iterator
+from itertools import product
 from typing import NamedTuple
 
+from bench.crowds import CROWDS
 from bench.libraries import LIBRARIES
+from bench.pool import OLD_RELEASE, Load
 from bench.results import Results, ratio
 from bench.workloads import CEILING, FLOOR, REDISSON, WORKLOADS
 
@@ -48,6 +51,51 @@ def _rate(workload: str, peer: str, *bounds: float) -> Iterator[Target]:
         yield Target(WORKLOADS[workload].title, f"rate / {peer}'s", "at least", bound, reach)
 
 
+def _pool_targets(load: Load) -> Iterator[Target]:
+    def ours(figure: str, scale: float = 1) -> Callable[[Results], float]:
+        return lambda r: scale * float(getattr(r.pools["loopback"][work]["fastlock"], figure))
+
+    def rate(contender: str, other: str) -> Callable[[Results], float]:
+        return lambda r: ratio(
+            *(r.pools["loopback"][work][n].per_second for n in (contender, other))
+        )
+
+    def rounds_waited(results: Results) -> float:
+        return ours("p99_s")(results) * ours("per_second")(results) / load.processes
+
+    work = str(load)
+    if load.work_ms:
+        yield Target(work, "held, % of the time", "at least", 82, ours("held_share", 100))
+        yield Target(work, "least share, %", "at least", 80, ours("least_share", 100))
+        yield Target(work, "p99 wait / a round of turns", "at most", 2, rounds_waited)
+    else:
+        yield Target(work, "rate / redis-py's", "at least", 2, rate("fastlock", "redis-py"))
+        yield Target(work, "script calls a turn", "at most", 3, ours("script_calls"))
+    for kind in ("fair", "write"):
+        yield Target(work, f"{kind} / plain", "at least", 0.7, rate(f"fastlock {kind}", "fastlock"))
+
+
+def _hot_name_targets() -> Iterator[Target]:
+    def far_away(results: Results) -> float:
+        race = results.pools["delayed"][str(Load(32))]
+        return ratio(race["fastlock"].per_second, race[OLD_RELEASE].per_second)
+
+    def growth(crowd: str) -> Callable[[Results], float]:
+        def reach(results: Results) -> float:
+            few, many = results.crowds[crowd]
+            return max(map(ratio, many, few))
+
+        return reach
+
+    for load in product((8, 32, 96), (0, 1), (0, 1)):
+        yield from _pool_targets(Load(*load))
+    yield Target(
+        "32 processes, 1 ms round trip", "rate / 0.1.0's with 2", "at least", 1.6, far_away
+    )
+    for crowd in CROWDS:
+        yield Target(crowd, "cost a turn, 10,000 / 100", "at most", 3, growth(crowd))
+
+
 def _targets() -> Iterator[Target]:
     """Of two bounds on one figure, the first is the least acceptable and the second the aim."""
     yield from _rate("1_thread", "redis-py", 2, 2.2)
@@ -76,6 +124,8 @@ def _targets() -> Iterator[Target]:
     work = WORKLOADS["4_processes"].title
     yield Target(work, "least share / equal", "at least", 0.5, lambda r: shared(r, "least_share"))
     yield Target(work, "worst wait, ms", "at most", 250, lambda r: shared(r, "worst_s") * 1e3)
+
+    yield from _hot_name_targets()
 
     def renewal_cpu(results: Results) -> float:
         renewal = results.holding["many"].renewal

@@ -6,7 +6,12 @@ from dataclasses import dataclass
 from redis.exceptions import NoPermissionError
 
 from fastlock._core import tagged
-from fastlock._kinds.definition import LOCK_CHANNEL, channel_prefixes, helper_key_prefixes
+from fastlock._kinds.definition import (
+    LOCK_CHANNEL,
+    WAIT_QUEUE_KEY,
+    channel_prefixes,
+    helper_key_prefixes,
+)
 from fastlock._topology.dial import Command, DirectConnection
 
 
@@ -60,6 +65,11 @@ def _needs(key: bytes, clustered: bool, may_delete: bool) -> list[Need]:
             "'fastlock ls' cannot name holders",
             False,
             {"+client|setname": ("client", "setname", "fastlock-doctor")},
+        ),
+        Need(
+            "each release wakes every waiting process",
+            False,
+            {f"~{WAIT_QUEUE_KEY}*": ("pttl", tagged(f"{WAIT_QUEUE_KEY}queue:".encode(), key))},
         ),
         Need("waiters poll", False, waking),
     ]

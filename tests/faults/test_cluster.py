@@ -219,8 +219,8 @@ def test_a_slot_migrates_under_load_of_every_kind(cluster, client, rival):
     for worker in workers:
         worker.result(2 * PATIENCE_S)
     assert figure(client, "hand_overs") > 0
-    left = ask(migration.target, "CLUSTER", "GETKEYSINSLOT", migration.slot, 100)
-    assert [key for key in left if "token" not in key] == []
+    question = ("CLUSTER", "GETKEYSINSLOT", migration.slot, 100)
+    wait_until(lambda: all("token" in key for key in ask(migration.target, *question)))
 
 
 class TestWithReplicas:

@@ -125,7 +125,7 @@ def test_a_failover_loses_none_of_a_thousand_and_waiters_carry_on(group, connect
     group.kill_master()
     group.wait_for_master(successor)
     wait_for_renewals(client, len(holds))
-    assert ask(successor, "DBSIZE") == len(holds)
+    assert len(ask(successor, "KEYS", "[0-9]*")) == len(holds)
     assert not any(waiter.done() for waiter in waiters)
     client.unlock_many(holds)
     for waiter in waiters:

@@ -1,6 +1,7 @@
 """fastlock and real Redisson on the same locks. Run with -s to see the wake-up times."""
 
 import itertools
+import re
 import statistics
 import threading
 import time
@@ -10,6 +11,7 @@ import pytest
 from fastlock.testing import RedisServer
 from tests.kinds.tools import PATIENCE_S, await_queue, is_free, queue_of, take_and_release
 from tests.support.cluster import Cluster
+from tests.support.hot_name import busy_pool, count_in
 from tests.support.programs import in_thread, program
 from tests.support.redisson import VERSIONS, JavaError, Redisson
 from tests.support.waiting import wait_until
@@ -94,14 +96,15 @@ def python(deployment, connect, name):
 
 @pytest.fixture
 def listeners(deployment, name):
-    """Counts the lock's channels that have a subscriber, classic or sharded."""
+    """Counts Redisson's channels for the lock that have a subscriber, classic or sharded."""
     nodes = [node.redis() for node in getattr(deployment, "nodes", [deployment])]
     version = nodes[0].info("server")["redis_version"]
     questions = ["CHANNELS"] if str(version).startswith("6.") else ["CHANNELS", "SHARDCHANNELS"]
     yield lambda: sum(
-        len(node.execute_command("PUBSUB", question, f"*{{{name}[}}:]*"))
+        not re.search(rb"-\w{12}$", channel)  # A channel of offers ends in a UUID.
         for node in nodes
         for question in questions
+        for channel in node.execute_command("PUBSUB", question, f"*{name}*")
     )
     for node in nodes:
         node.close()
@@ -171,7 +174,7 @@ def test_each_side_can_break_the_others_lock(java, python, kind):
 
 @pytest.mark.parametrize("name", ["a{tag}c", "заказ 1"])
 @pytest.mark.parametrize("kind", ["fenced", "fair", "write"])
-def test_tagged_and_unicode_names_give_the_same_keys(java, python, admin, name, kind):
+def test_tagged_and_unicode_names_give_the_same_keys(java, python, admin, listeners, name, kind):
     tagged = name if "{" in name else f"{{{name}}}"
     with python("read" if kind == "write" else kind) as hold:
         waiter = java(kind).lock()
@@ -181,6 +184,7 @@ def test_tagged_and_unicode_names_give_the_same_keys(java, python, admin, name, 
             java("read", "reader").lock().result()
             java("read", "reader").unlock().result()
         assert not java(kind, "other").try_lock().result()
+        await_sleeper(listeners)
     outcome = waiter.result(10)
     java(kind).unlock().result()
     assert kind != "fenced" or outcome.token == hold.token + 1
@@ -328,3 +332,26 @@ def test_a_busy_program_does_not_starve_java(deployment, java, name, threads):
             java("plain").unlock().result()
             wait_until(lambda: java("plain").is_locked().result())  # Python is back at work.
     print(f"\nJava waited {statistics.median(waits_ms):.1f} ms (median), {max(waits_ms):.1f} ms")
+
+
+@pytest.mark.alone
+def test_a_busy_pool_never_keeps_java_waiting_250_ms(deployment, jvm, name, tmp_path):
+    """One test for all the pairs, since each that runs alone holds up the rest."""
+    for busy, wanted in (pair for pair in CONFLICTS if "multi" not in pair):
+        shared, counter = f"{name}:{busy}:{wanted}", tmp_path / f"{busy}-{wanted}"
+        lock, waits_ms = jvm.get(wanted, shared, thread=shared), []
+        with busy_pool(deployment.url, busy, shared, counter, ["blocking"] * 8) as pool:
+            for _ in range(3):
+                asked_us = epoch_us()
+                outcome = lock.try_lock(wait=10).result()
+                assert outcome
+                waits_ms.append((outcome.epoch_us - asked_us) / 1000)
+                if wanted != "read":
+                    with counter.open("r+b") as file:
+                        file.write((count_in(counter) + 1).to_bytes(8))
+                lock.unlock().result()
+                pool.await_turns(2)
+            turns = pool.stop()
+        print(f"\nJava's {wanted} lock waited at most {max(waits_ms):.0f} ms among {busy} locks")
+        assert count_in(counter) == len(waits_ms) * (wanted != "read") + turns * (busy != "read")
+        assert max(waits_ms) < 250, (busy, wanted)

@@ -35,7 +35,7 @@ def attempts(proxy):
 def test_a_message_wakes_a_waiter_and_it_leaves_no_subscription(pool, proxy, connect, rival, admin):
     hold = rival.get_lock("name").lock()
     waiting = pool.submit(connect(proxy.url).get_lock("name").lock, wait=15)
-    wait_until(lambda: admin.pubsub_channels() == [CHANNEL.encode()])
+    wait_until(lambda: admin.pubsub_numsub(CHANNEL)[0][1])
     for _ in range(30):  # More attempts than polling could make within the wait.
         made = len(attempts(proxy))
         admin.publish(CHANNEL, "0")

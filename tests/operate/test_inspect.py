@@ -137,7 +137,9 @@ def test_unlock_breaks_a_lock_and_tells_its_waiters(here, client, rival, admin, 
     lock_of(client, held).lock(lease=100)
     with ThreadPoolExecutor() as pool, admin.pubsub() as listener:
         waiter = pool.submit(lock_of(rival, wanted).lock, wait=30, lease=100)
-        listener.subscribe(*wait_until(admin.pubsub_channels))
+        # Redisson's channels end in a brace or a number, and fastlock's own in a UUID or a word.
+        is_redissons = re.compile(rb"(}|:\d+)$").search
+        listener.subscribe(*wait_until(lambda: [*filter(is_redissons, admin.pubsub_channels())]))
         assert listener.get_message(timeout=10)["type"] == "subscribe"
         assert here("unlock", "--force", "job") == (0, "unlocked 'job'\n", "")
         assert listener.get_message(timeout=10)["type"] == "message"

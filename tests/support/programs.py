@@ -24,13 +24,14 @@ def in_thread(function, *args, **kwargs):
 
 
 @contextmanager
-def program(source, *arguments, url=None):
-    """A Python process that is killed as the block ends. `url` becomes its FASTLOCK_URL."""
+def program(source, *arguments, url=None, cwd=None):
+    """A Python process that is killed as the block ends. `url` becomes its FASTLOCK_URL, and it
+    imports from `cwd` first."""
     command = [sys.executable, "-u", "-Xfaulthandler", "-c", textwrap.dedent(source)]
     environment = {**os.environ, "FASTLOCK_URL": url} if url else None
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(
-        [*command, *map(str, arguments)], env=environment, text=True, **pipes
+        [*command, *map(str, arguments)], env=environment, cwd=cwd, text=True, **pipes
     ) as process:
         try:
             yield process

@@ -1,0 +1,72 @@
+"""Readers and writers take turns, and the server's work does not grow with the readers."""
+
+import asyncio
+
+import pytest
+
+import fastlock.asyncio
+from tests.kinds.tools import PATIENCE_S, take_and_release
+from tests.support.hot_name import await_no_keys, await_tickets, calls
+from tests.support.observing import wait_for_waiters
+from tests.support.programs import in_thread
+
+READERS = 1000
+
+
+def test_readers_that_waited_go_between_two_writers(server, connect, admin):
+    first, second, third, reading, late = (
+        connect(server.url).get_read_write_lock("doc") for _ in range(5)
+    )
+    with first.write:
+        writer = in_thread(second.write.lock, lease=PATIENCE_S)
+        await_tickets(admin, "write", "doc", 1)
+    hold = writer.result(PATIENCE_S)
+    next_writer = in_thread(third.write.lock)
+    await_tickets(admin, "write", "doc", 1)
+    client = connect(server.url)
+    sides = [reading, *[client.get_read_write_lock("doc")] * 5]
+    readers = [in_thread(one.read.lock, lease=PATIENCE_S) for one in sides]
+    wait_for_waiters(client, 5)
+    await_tickets(admin, "read", "doc", 2)
+
+    hold.unlock()
+    holds = [reader.result(PATIENCE_S) for reader in readers]
+    assert late.read.try_lock() is None
+    assert not next_writer.done()
+    for hold in holds:
+        hold.unlock()
+    next_writer.result(PATIENCE_S).unlock()
+    await_no_keys(admin)
+
+
+@pytest.fixture
+def many_readers(server):
+    """Yields a function that makes them all leave."""
+
+    async def take():
+        lock = client.get_read_write_lock("doc", reentrant=False).read
+        return [await lock.lock(lease=PATIENCE_S) for _ in range(READERS)]
+
+    with asyncio.Runner() as loop:
+        client = fastlock.asyncio.Client(server.url)
+        holds = loop.run(take())
+        yield lambda: loop.run(client.unlock_many(holds))
+        loop.run(client.close())
+
+
+def test_no_operation_looks_at_every_reader(many_readers, client, admin):
+    lock = client.get_read_write_lock("doc")
+    assert lock.write.try_lock(wait=0.01) is None  # Connects, which takes commands too.
+    admin.config_resetstat()
+    lock.read.lock(lease=2 * PATIENCE_S).unlock()  # Its lease was the longest.
+    assert lock.write.try_lock(wait=0.01) is None
+    assert calls(admin) < READERS / 4
+    many_readers()
+    assert calls(admin) < 25 * READERS
+    await_no_keys(admin)
+
+
+def test_a_writer_does_not_wait_for_many_dead_readers(many_readers, client, admin):
+    """Their own keys have expired, while the hash has the expiry of one that left."""
+    admin.delete(*admin.keys("*:rwlock_timeout:1"))
+    assert take_and_release(client.get_read_write_lock("doc").write, wait=PATIENCE_S / 2)
