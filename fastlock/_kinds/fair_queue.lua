@@ -30,20 +30,26 @@ local function prompt_head(op) -- Seldom.
   if has_field(op.tickets, head) and not prompt(op, head, 0) then call_roll(op) end
 end
 
+-- A waiter need not listen if all those ahead of it have tickets, and the holder does or did. Java
+-- and 0.1.0 wake the next waiter only on its own channel.
 local function take_ticket(op, refusal)
   local is_new = call('hset', op.tickets, op.field, ticket_of(op)) == 1
   call('pexpire', op.tickets, KEEP_MS)
-  -- Java and 0.1.0 wake the next waiter only on its own channel.
-  local length, holder = call('llen', op.queue), call('hget', op.tickets, 'holder')
-  local all_have_tickets = call('hlen', op.tickets) - (holder and 1 or 0) >= length
-  if is_new and all_have_tickets and (length > 1 or holder and has_field(op.name, holder)) then
-    return without_watching(refusal, length == 1)
+  local last_two = call('lrange', op.queue, '-2', '-1')
+  if not is_new or last_two[#last_two] ~= op.field then return watching(refusal) end
+  if #last_two == 1 then
+    return holder_knows_queue(op) and without_watching(refusal, true) or watching(refusal)
+  end
+  local count = call('hlen', op.tickets) - call('hexists', op.tickets, 'holder')
+  if count >= call('llen', op.queue) and has_field(op.tickets, last_two[1]) then
+    return without_watching(refusal, false)
   end
   return watching(refusal)
 end
 
 local function fair_in_queue(op)
   local was_free = call('exists', op.name) == 0
+  local had_ticket = not op.will_wait and has_field(op.tickets, op.field)
   local answer = acquire(op)
   if was_free then
     local head = answer < 0 and call('lindex', op.queue, '0')
@@ -56,7 +62,7 @@ local function fair_in_queue(op)
     end
   end
   if answer < NOT_A_LOCK and op.will_wait then return take_ticket(op, answer) end
-  local had_ticket = call('hdel', op.tickets, op.field) == 1
+  call('hdel', op.tickets, op.field)
   if answer > 0 then note_holder(op, op.field) end
   if answer > 0 and op.lease_ms < OVERDUE_MS or answer < 0 and had_ticket then
     if call('exists', op.queue) == 1 then prompt_head(op) end
@@ -67,14 +73,12 @@ end
 -- Also how a waiter gives up.
 local function fair_to_queue(op)
   local released = on_hash('hdel', op.name, op.field) == 1
-  call('hdel', op.tickets, op.field)
   leave(op, op.field)
   local head = released and call('exists', op.name) == 0 and live_head(op)
   local ticket = head and call('hget', op.tickets, head)
   local lease_ms = ticket and offer(op, head, ticket, enter_alone, undo_alone)
   if lease_ms then
     note_holder(op, head)
-    call('hdel', op.tickets, head)
     leave(op, head)
     if lease_ms < OFFER_MS and call('exists', op.queue) == 1 then prompt_head(op) end
     return DONE

@@ -11,7 +11,6 @@ local DRAIN_MS, OUTSIDER_MS = '250', '5' -- While readers remain, and once the l
 -- Before Redis 7.2 the clock runs during a script, so expiries that were set together differ.
 local SKEW_MS = 20
 local FEW_READERS = 16 -- No operation looks at more live readers than this.
-local MAX_DROPPED = 256 -- Nor at more dead ones.
 
 local function timeout_key(op, reader, level)
   return op.tag .. ':' .. reader .. ':rwlock_timeout:' .. level
@@ -39,11 +38,12 @@ local function outsider_key(op)
   return timeout_key(op, 'outsider', 0)
 end
 
--- Returns how many listeners were told.
-local function announce_release(op, message, pause_ms)
-  local told = announce(op.channel, message, mode)
-  if has_outsiders(op, told) then call('set', outsider_key(op), '1', 'px', pause_ms) end
-  return told
+local function announce_reader_left(op, pause_ms)
+  if has_outsiders(op, announce(op.channel, '0', mode)) then
+    call('set', outsider_key(op), '1', 'px', pause_ms)
+  else
+    call('del', outsider_key(op))
+  end
 end
 
 local function reader_left_ms(op, reader, count)
@@ -76,19 +76,18 @@ local function fit_to_few(op)
 end
 
 -- Drop dead readers until a live one is met. Returns how long the lock is sure to be read, or nil
--- if it is now free. With many readers the hash's expiry stays, so a writer that waits calls this
--- too.
-local function fit_to_readers(op)
-  for _ = 1, MAX_DROPPED do
-    if call('hlen', op.name) <= FEW_READERS then return fit_to_few(op) end
-    local picked = call('hrandfield', op.name, '1', 'withvalues')
-    if picked[1] ~= 'mode' then
-      local left = reader_left_ms(op, picked[1], picked[2])
-      if left > 0 then return left end
-      call('hdel', op.name, picked[1])
-    end
+-- if it is now free. Unless `exactly`, or with many readers, the hash's expiry stays and may be too
+-- long.
+local function fit_to_readers(op, exactly)
+  while true do
+    local size = call('hlen', op.name)
+    if size == 1 or (exactly and size <= FEW_READERS) then return fit_to_few(op) end
+    local picked = call('hrandfield', op.name, '2', 'withvalues')
+    local at = picked[1] == 'mode' and 3 or 1
+    local left = reader_left_ms(op, picked[at], picked[at + 1])
+    if left > 0 then return left end
+    call('hdel', op.name, picked[at])
   end
-  return 0
 end
 
 -- `writer` is the owner's own write hold, if it has one.
@@ -98,7 +97,9 @@ local function read_acquire(op, ignores_claim)
   if not has_field(op.name, op.field) and not has_field(op.name, op.writer .. ':write') then
     if left ~= -2 and not is_read_lock(op) then return busy(left) end
     local claim_ms = ignores_claim and -2 or call('pttl', op.claim)
-    if claim_ms < 0 then claim_ms = call('pttl', outsider_key(op)) end
+    if claim_ms < 0 and (op.will_wait or left ~= -2) then
+      claim_ms = call('pttl', outsider_key(op))
+    end
     if claim_ms >= 0 then return busy(claim_ms) end
   end
   local key = timeout_key(op, op.field, 1)
@@ -129,12 +130,12 @@ local function read_release(op)
   call('hdel', op.name, op.field)
   call('del', key)
   if mode_of(op) == 'read' then
-    -- If the hash outlasts this lease, another reader set it, and the others need no looking at.
+    -- If the hash outlasts this lease, another reader set it, and it need not be lowered.
     local was_longest = own_ms >= call('pttl', op.name) - SKEW_MS
-    if (was_longest or own_ms < 0 or call('hlen', op.name) == 1) and not fit_to_readers(op) then
-      announce_release(op, '0', OUTSIDER_MS)
+    if not fit_to_readers(op, was_longest or own_ms < 0) then
+      announce_reader_left(op, OUTSIDER_MS)
     elseif call('exists', op.claim) == 0 and call('pttl', outsider_key(op)) < DRAIN_MS / 2 then
-      announce_release(op, '0', DRAIN_MS) -- A message is the only way to count the listeners.
+      announce_reader_left(op, DRAIN_MS) -- A message is the only way to count the listeners.
     end
   end
   return own_ms > 0 and DONE or GONE
@@ -150,7 +151,7 @@ local function write_acquire(op)
   if is_read then
     -- A full server refuses only a script's first write, so that must be one that takes memory.
     if op.will_wait then call('set', op.claim, op.field, 'px', CLAIM_MS) end
-    left = fit_to_readers(op) or -2
+    left = fit_to_readers(op, true) or -2
   end
   if left == -2 or has_field(op.name, op.field) then
     local answer = grant(op)
@@ -163,7 +164,7 @@ local function write_acquire(op)
 end
 
 local function downgrade(op) -- Seldom.
-  return fit_to_readers(op) and call('hset', op.name, 'mode', 'read')
+  return fit_to_readers(op, true) and call('hset', op.name, 'mode', 'read')
 end
 
 -- Whether it was the writer, and whether its own readers remain.
@@ -184,6 +185,7 @@ end
 local function read_inspect(op)
   local lock_mode = mode_of(op)
   if lock_mode == 'write' and call('hlen', op.name) < 3 then return GONE end
+  if is_read_lock(op) and not fit_to_readers(op, false) then return GONE end
   return inspect(op)
 end
 

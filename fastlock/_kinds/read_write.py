@@ -41,13 +41,13 @@ READ = define(
     Kind("read", CHANNEL_PREFIX, strength=0, other_side="write", is_shared=True),
     {
         **_queue_scripts("read", acquire=(Operand.TAG, Operand.WRITER, Operand.WAITED_MS)),
-        Verb.ACQUIRE: _action("read_acquire", *_READER, Operand.WRITER),
+        Verb.ACQUIRE: _action("read_acquire", *_READER, Operand.WRITER, Operand.WILL_WAIT),
         Verb.RELEASE: _action("read_release", *_RELEASE),
         Verb.RENEW: _READ_RENEW,
         Verb.EXTEND: _READ_RENEW,
         Verb.REENTER: _READ_RECOUNT,
         Verb.LEAVE: _READ_RECOUNT,
-        Verb.INSPECT: _action("read_inspect"),
+        Verb.INSPECT: _action("read_inspect", Operand.TAG),
         Verb.FORCE: _action("read_force", Operand.FINGERPRINT, Operand.CHANNEL),
     },
 )

@@ -232,6 +232,7 @@ cdef struct Request:
     bint is_renewed  # What it wins is renewed, for up to max_hold_ns.
     bint may_start_short  # Its caller can be given an offer's lease, which is then raised.
     bint uses_wait_queue  # In its present attempt.
+    bint queue_failed  # Its script for the wait queue has met an error.
     bint retry_pending  # The lock was freed here while its attempt was under way.
     bint uncertain  # It may have run without our learning the result.
     bint listed_on_server  # The server lists it as a waiter.

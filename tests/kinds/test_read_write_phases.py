@@ -5,10 +5,11 @@ import asyncio
 import pytest
 
 import fastlock.asyncio
-from tests.kinds.tools import PATIENCE_S, take_and_release
+from tests.kinds.tools import PATIENCE_S
 from tests.support.hot_name import await_no_keys, await_tickets, calls
 from tests.support.observing import wait_for_waiters
 from tests.support.programs import in_thread
+from tests.support.waiting import wait_until
 
 READERS = 1000
 
@@ -66,7 +67,27 @@ def test_no_operation_looks_at_every_reader(many_readers, client, admin):
     await_no_keys(admin)
 
 
-def test_a_writer_does_not_wait_for_many_dead_readers(many_readers, client, admin):
+@pytest.mark.parametrize("first", ["a try", "a query", "a release"])
+def test_many_dead_readers_do_not_keep_the_lock(first, many_readers, client, admin):
     """Their own keys have expired, while the hash has the expiry of one that left."""
-    admin.delete(*admin.keys("*:rwlock_timeout:1"))
-    assert take_and_release(client.get_read_write_lock("doc").write, wait=PATIENCE_S / 2)
+    lock, leases = client.get_read_write_lock("doc"), admin.keys("*:rwlock_timeout:1")
+    if first == "a release":
+        with lock.read.lock(lease=5):
+            admin.delete(*leases)
+        assert not admin.exists("doc")
+    else:
+        admin.delete(*leases)
+    assert first != "a query" or not lock.read.is_locked()
+    assert lock.write.try_lock()
+
+
+def test_a_listener_of_another_make_holds_new_readers_off_while_it_listens(client, rival, admin):
+    lock = client.get_read_write_lock("doc").read
+    with rival.get_read_write_lock("doc").read, admin.pubsub() as writer:
+        writer.subscribe("redisson_rwlock:{doc}")
+        assert writer.get_message(timeout=10)
+        lock.lock().unlock()
+        assert admin.pttl("{doc}:outsider:rwlock_timeout:0") > 0
+        writer.unsubscribe()
+        wait_until(lambda: admin.pubsub_channels() == [])
+    assert admin.keys() == []

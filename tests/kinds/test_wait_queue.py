@@ -175,3 +175,36 @@ def test_a_thread_that_reads_its_own_wake_up_is_still_woken(server, connect, riv
         wait_for_waiters(client)
         end()
         assert isinstance(waiter.exception(PATIENCE_S), error)
+
+
+def test_a_wait_that_ends_without_the_queues_script_still_leaves_it(
+    client, admin, holding, server, connect
+):
+    hold, lock = holding("plain", client), connect(server.url).get_lock("job")
+    waiter = in_thread(lock.try_lock, wait=1.5)
+    await_tickets(admin, "plain", "job", 1)
+    fill(admin)  # Its next attempt cannot write its ticket.
+    assert waiter.result(PATIENCE_S) is None
+    admin.config_set("maxmemory", 0)
+    wait_until(lambda: not admin.exists("fastlock_wait:queue:{job}"), 0.5)
+    hold.unlock()
+    assert is_free(lock)
+
+
+def test_the_first_fair_waiter_listens_though_it_got_its_ticket_last(
+    client, server, connect, admin
+):
+    with Proxy(server.port) as proxy:
+        hold = client.get_fair_lock("job").lock()
+        subscription = proxy.hold_request("SUBSCRIBE")
+        slow = connect(proxy.url, timeout=PATIENCE_S)
+        waiters = [in_thread(take_and_release, slow.get_fair_lock("job"))]
+        subscription.wait()
+        waiters.append(in_thread(take_and_release, connect(server.url).get_fair_lock("job")))
+        await_tickets(admin, "fair", "job", 1)
+        subscription.deliver()
+        await_tickets(admin, "fair", "job", 2)
+        wait_until(lambda: proxy.round_trips("fair_in_queue") > 2)  # One, at least, is a poll.
+        assert not [command for command in proxy.commands if command.name == "UNSUBSCRIBE"]
+        hold.unlock()
+        assert all(waiter.result(PATIENCE_S) for waiter in waiters)

@@ -6,7 +6,8 @@ from fastlock._core.engine.metrics cimport (
 )
 from fastlock._core.engine.types cimport (
     ACQUIRE, ANSWER_BUSY, ANSWER_GONE, ANSWER_NAME_IN_USE, ANSWER_NO_WATCH_MS, ASLEEP, BACKING_OFF,
-    BUSY, CANCELLED, DONE, GONE, IN_FLIGHT, NAME_IN_USE, PARKED, PENDING, RUNNING, Grant, meter_of,
+    BUSY, CANCELLED, DIRECT, DONE, GONE, IN_FLIGHT, NAME_IN_USE, PARKED, PENDING, RUNNING, Grant,
+    meter_of,
 )
 from fastlock._core.engine.names cimport name_find
 from fastlock._core.engine.net.request cimport (
@@ -111,8 +112,10 @@ cdef bint prepare_attempt(Engine* engine, Connection* conn, Request* request) no
 
 
 cdef bint accept_attempt(Engine* engine, Request* request) noexcept nogil:
-    if request.sent_ns >= request.deadline_ns:
-        request.listed_on_server = False  # A last attempt takes itself off the list.
+    if request.sent_ns >= request.deadline_ns and (
+        request.uses_wait_queue or request.grant.origin == DIRECT
+    ):
+        request.listed_on_server = False  # A last attempt takes itself off the lists that it sees.
     return request.predecessor == NULL or settle_hand_over(engine, request)
 
 

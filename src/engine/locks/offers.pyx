@@ -22,14 +22,17 @@ cdef inline bint may_use_queue(Engine* engine, Request* request, Verb script) no
     cdef Grant* grant = request.grant
     return (
         grant.name.contention != NULL and script_for(grant, script) != NULL
-        and engine.now_ns >= grant.name.contention.avoid_queue_until_ns
         and request.predecessor == NULL and request.redirected_to == NULL
     )
 
 
+cdef inline bint avoids_queue(Engine* engine, Request* request) noexcept nogil:
+    return engine.now_ns < request.grant.name.contention.avoid_queue_until_ns
+
+
 cdef void choose_acquire_script(Engine* engine, Request* request, bint will_wait) noexcept nogil:
     request.offer.lease_ms = 0
-    if not may_use_queue(engine, request, ACQUIRE_IN_QUEUE):
+    if not may_use_queue(engine, request, ACQUIRE_IN_QUEUE) or avoids_queue(engine, request):
         request.uses_wait_queue = False
     elif will_wait:
         request.uses_wait_queue = wants_offers(request) and expect_offer(engine, request)
@@ -41,9 +44,12 @@ cdef void choose_acquire_script(Engine* engine, Request* request, bint will_wait
 
 cdef bint prepare_release(Engine* engine, Connection* conn, Request* request) noexcept nogil:
     cdef Grant* grant = request.grant
-    request.uses_wait_queue = may_use_queue(engine, request, RELEASE_TO_QUEUE) and (
-        grant.origin != DIRECT or hears_offers(grant.name)
-    )
+    if not may_use_queue(engine, request, RELEASE_TO_QUEUE) or request.queue_failed:
+        request.uses_wait_queue = False
+    else:  # What may be in the queue always tries to leave it.
+        request.uses_wait_queue = grant.origin != DIRECT or (
+            hears_offers(grant.name) and not avoids_queue(engine, request)
+        )
     return True
 
 

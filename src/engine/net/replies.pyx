@@ -82,6 +82,7 @@ cdef void handle_failed_call(
         request = pop_request(&conn.in_flight)
         if request.uses_wait_queue and blames_queue:
             contention_of(request.grant.name).avoid_queue_until_ns = engine.now_ns + AVOID_QUEUE_NS
+            request.queue_failed = True
             request.uncertain |= not (migrating or split)
             resend(engine, request)
             continue
