@@ -2,7 +2,8 @@ from fastlock._core.base.list cimport ListNode, list_append, list_first, list_in
 from fastlock._core.base.buffer cimport put_header, put_word
 from fastlock._core.engine.metrics cimport BATCH_SIZE, record
 from fastlock._core.engine.types cimport (
-    ANYTHING, COMMANDING, IN_FLIGHT, RESULTS, VERB_COUNT, Request, Script, Verb, handlers_of,
+    ANYTHING, COMMANDING, IN_FLIGHT, RELEASE, RESULTS, VERB_COUNT, Request, Script, Verb,
+    handlers_of,
 )
 from fastlock._core.engine.net.commands cimport expect_reply, put_call, script_of
 from fastlock._core.engine.net.replication cimport (
@@ -23,6 +24,12 @@ cdef inline bint can_share_call(
         or (not conn.has_one_server and first.grant.name != other.grant.name)
         or (engine.calls_by_slot and first.grant.name.slot != other.grant.name.slot)
     )
+
+
+cdef void write_bare_command(Engine* engine, Connection* conn, const char* name) noexcept nogil:
+    put_header(&conn.output, c"*", 1)
+    put_word(&conn.output, name)
+    expect_reply(engine, conn, ANYTHING, 0, False)
 
 
 cdef void write_calls(
@@ -46,9 +53,11 @@ cdef void write_calls(
             request.notifications_at_send = engine.notifications
             request = <Request*>list_first(requests)
         if call[0].redirected_to != NULL:
-            put_header(&conn.output, c"*", 1)
-            put_word(&conn.output, "ASKING")
-            expect_reply(engine, conn, ANYTHING, 0, False)
+            write_bare_command(engine, conn, "ASKING")
+        elif call[0].uses_wait_queue and call[0].verb == RELEASE:
+            # Redis writes last to the client that it first had a reply for. This makes it send the
+            # offer before the answer to the release, which nobody else is waiting for.
+            write_bare_command(engine, conn, "PING")
         put_call(engine, &conn.output, call, count)
         expect_reply(engine, conn, RESULTS, count, acknowledged)
         conn.in_flight_count += count
