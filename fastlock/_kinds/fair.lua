@@ -14,7 +14,7 @@ local function leave(op, waiter)
     call('lrem', op.queue, 1, waiter)
   end
   call('zrem', op.heartbeats, waiter)
-  if op.tickets then call('hdel', op.tickets, waiter) end -- See fair_queue.lua.
+  if op.entries then call('hdel', op.entries, waiter) end -- See fair_queue.lua.
 end
 
 -- Drops the dead, and returns the first waiter that lives.

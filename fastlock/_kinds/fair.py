@@ -24,7 +24,7 @@ _ACQUIRE = _action("acquire", Operand.FIELD, Operand.LEASE_MS, Operand.WILL_WAIT
 _QUEUE = queue_scripts(
     "fair.lua lua/offers.lua fair_queue.lua",
     "fair",
-    {**KEYS, "tickets": f"{WAIT_QUEUE_KEY}fair_tickets:"},
+    {**KEYS, "entries": f"{WAIT_QUEUE_KEY}fair_entries:"},
 )
 
 FAIR = define(

@@ -1,19 +1,19 @@
 -- The fair lock, for a client that can be offered it. Follows fair.lua and offers.lua.
 --
--- The order is that of Redisson's queue. A waiter with a ticket is offered the lock when it is
+-- The order is that of Redisson's queue. A waiter with an entry is offered the lock when it is
 -- first, and any other is woken on its own channel.
 local ROLL_CALL_MS = 300
 local OVERDUE_MS = 1000 -- A waiter that lives asks again within this time.
 
--- Some waiter is dead or frozen, and more may be. Each with a ticket keeps its place only if it
--- asks again soon. Those that do are told to listen for releases, since the tickets are then too
+-- Some waiter is dead or frozen, and more may be. Each with an entry keeps its place only if it
+-- asks again soon. Those that do are told to listen for releases, since the entries are then too
 -- few.
 local function call_roll(op) -- Seldom.
-  local tickets, told = call('hgetall', op.tickets), {}
-  local deadline = digits(now_ms + ROLL_CALL_MS + #tickets / 10)
-  call('del', op.tickets)
-  for index = 1, #tickets, 2 do
-    local waiter = tickets[index]
+  local entries, told = call('hgetall', op.entries), {}
+  local deadline = digits(now_ms + ROLL_CALL_MS + #entries / 10)
+  call('del', op.entries)
+  for index = 1, #entries, 2 do
+    local waiter = entries[index]
     if waiter ~= 'holder' then
       call('zadd', op.heartbeats, 'XX', 'LT', deadline, waiter)
       local client = waiter:sub(1, 36)
@@ -23,25 +23,25 @@ local function call_roll(op) -- Seldom.
   end
 end
 
--- A waiter with a ticket may not be listening on its own channel.
+-- A waiter with an entry may not be listening on its own channel.
 local function prompt_head(op) -- Seldom.
   local head = call('lindex', op.queue, '0')
-  if not head then return call('del', op.tickets) end
-  if has_field(op.tickets, head) and not prompt(op, head, 0) then call_roll(op) end
+  if not head then return call('del', op.entries) end
+  if has_field(op.entries, head) and not prompt(op, head, 0) then call_roll(op) end
 end
 
--- A waiter need not listen if all those ahead of it have tickets, and the holder does or did. Java
+-- A waiter need not listen if all those ahead of it have entries, and the holder does or did. Java
 -- and 0.1.0 wake the next waiter only on its own channel.
-local function take_ticket(op, refusal)
-  local is_new = call('hset', op.tickets, op.field, ticket_of(op)) == 1
-  call('pexpire', op.tickets, KEEP_MS)
+local function take_entry(op, refusal)
+  local is_new = call('hset', op.entries, op.field, entry_of(op)) == 1
+  call('pexpire', op.entries, KEEP_MS)
   local last_two = call('lrange', op.queue, '-2', '-1')
   if not is_new or last_two[#last_two] ~= op.field then return watching(refusal) end
   if #last_two == 1 then
     return holder_knows_queue(op) and without_watching(refusal, true) or watching(refusal)
   end
-  local count = call('hlen', op.tickets) - call('hexists', op.tickets, 'holder')
-  if count >= call('llen', op.queue) and has_field(op.tickets, last_two[1]) then
+  local count = call('hlen', op.entries) - call('hexists', op.entries, 'holder')
+  if count >= call('llen', op.queue) and has_field(op.entries, last_two[1]) then
     return without_watching(refusal, false)
   end
   return watching(refusal)
@@ -49,22 +49,22 @@ end
 
 local function fair_in_queue(op)
   local was_free = call('exists', op.name) == 0
-  local had_ticket = not op.will_wait and has_field(op.tickets, op.field)
+  local had_entry = not op.will_wait and has_field(op.entries, op.field)
   local answer = acquire(op)
   if was_free then
     local head = answer < 0 and call('lindex', op.queue, '0')
-    local ticket = head and call('hget', op.tickets, head)
-    local patience_ms = ticket and OVERDUE_MS - age_ms(ticket)
-    if has_field(op.tickets, 'holder') or (patience_ms and patience_ms < 0) then
+    local entry = head and call('hget', op.entries, head)
+    local patience_ms = entry and OVERDUE_MS - age_ms(entry)
+    if has_field(op.entries, 'holder') or (patience_ms and patience_ms < 0) then
       call_roll(op)
     elseif patience_ms then
       answer = math.max(answer, busy(patience_ms))
     end
   end
-  if answer < NOT_A_LOCK and op.will_wait then return take_ticket(op, answer) end
-  call('hdel', op.tickets, op.field)
+  if answer < NOT_A_LOCK and op.will_wait then return take_entry(op, answer) end
+  call('hdel', op.entries, op.field)
   if answer > 0 then note_holder(op, op.field) end
-  if answer > 0 and op.lease_ms < OVERDUE_MS or answer < 0 and had_ticket then
+  if answer > 0 and op.lease_ms < OVERDUE_MS or answer < 0 and had_entry then
     if call('exists', op.queue) == 1 then prompt_head(op) end
   end
   return answer
@@ -75,15 +75,15 @@ local function fair_to_queue(op)
   local released = on_hash('hdel', op.name, op.field) == 1
   leave(op, op.field)
   local head = released and call('exists', op.name) == 0 and live_head(op)
-  local ticket = head and call('hget', op.tickets, head)
-  local lease_ms = ticket and offer(op, head, ticket, enter_alone, undo_alone)
+  local entry = head and call('hget', op.entries, head)
+  local lease_ms = entry and offer(op, head, entry, enter_alone, undo_alone)
   if lease_ms then
     note_holder(op, head)
     leave(op, head)
     if lease_ms < OFFER_MS and call('exists', op.queue) == 1 then prompt_head(op) end
     return DONE
   end
-  if released then call('hdel', op.tickets, 'holder') end
+  if released then call('hdel', op.entries, 'holder') end
   wake_head(op)
   prompt_head(op)
   return released and DONE or GONE

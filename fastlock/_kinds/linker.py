@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 _SELDOM = " -- Seldom."
 _WORD = re.compile(r"(?<![\w.:'])[A-Za-z_]\w*")
-_CONSTANT = re.compile(r"(?<![\w'])[A-Z][A-Z_]+\b")
+_CONSTANT = re.compile(r"[A-Z][A-Z_]+\b(?!')")
 
 
 class Definition(NamedTuple):

@@ -30,7 +30,7 @@ SCRIPTS = {
 _QUEUE = queue_scripts(
     "plain.lua lua/offers.lua lua/wait_queue.lua plain_queue.lua",
     "plain",
-    {"queue": f"{WAIT_QUEUE_KEY}queue:", "tickets": f"{WAIT_QUEUE_KEY}tickets:"},
+    {"queue": f"{WAIT_QUEUE_KEY}queue:", "entries": f"{WAIT_QUEUE_KEY}entries:"},
 )
 
 PLAIN = define(

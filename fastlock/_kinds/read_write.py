@@ -12,8 +12,8 @@ _KEYS = {"claim": "fastlock_write_claim:"}
 _QUEUE_KEYS = {
     **_KEYS,
     "queue": f"{WAIT_QUEUE_KEY}write_queue:",
-    "tickets": f"{WAIT_QUEUE_KEY}write_tickets:",
-    "readers": f"{WAIT_QUEUE_KEY}read_tickets:",
+    "entries": f"{WAIT_QUEUE_KEY}write_entries:",
+    "readers": f"{WAIT_QUEUE_KEY}read_entries:",
 }
 
 _action = partial(action, "read_write.lua", keys=_KEYS)

@@ -2,25 +2,25 @@
 -- wait_queue.lua.
 --
 -- It goes by phases: a writer, then every reader that waited for it, then the next writer. Writers
--- are in the wait queue. `op.readers` is a hash with the field and ticket of one waiting reader for
+-- are in the wait queue. `op.readers` is a hash with the field and entry of one waiting reader for
 -- each client. Those are offered the lock, which begins the phase. The other readers hear of it on
 -- the channel, and pass the next writer's claim if they were waiting when it began: at the time in
--- the field `read_phase` of `op.tickets`.
+-- the field `read_phase` of `op.entries`.
 
 local function client_of(op)
   return op.field:sub(1, 36)
 end
 
 local function forget_reader(op)
-  local entry = call('hget', op.readers, client_of(op))
-  if entry and entry:match('^%S+') == op.field then call('hdel', op.readers, client_of(op)) end
+  local record = call('hget', op.readers, client_of(op))
+  if record and record:match('^%S+') == op.field then call('hdel', op.readers, client_of(op)) end
 end
 
 local function read_in_queue(op)
-  local phase_ms = call('hget', op.tickets, 'read_phase')
+  local phase_ms = call('hget', op.entries, 'read_phase')
   local answer = read_acquire(op, phase_ms and now_ms - op.waited_ms <= phase_ms + 0)
   if answer < NOT_A_LOCK and op.will_wait then
-    call('hset', op.readers, client_of(op), op.field .. ' ' .. ticket_of(op))
+    call('hset', op.readers, client_of(op), op.field .. ' ' .. entry_of(op))
     call('pexpire', op.readers, KEEP_MS)
     return watching(answer)
   end
@@ -51,11 +51,11 @@ local function enter_writer(op, writer, lease_ms)
 end
 
 local function offer_to_readers(op) -- Seldom.
-  local entries, admitted = call('hgetall', op.readers), false
+  local records, admitted = call('hgetall', op.readers), false
   call('del', op.readers)
-  for index = 2, #entries, 2 do
-    local reader, ticket = entries[index]:match('^(%S+) (.*)')
-    if age_ms(ticket) <= STALE_MS and offer(op, reader, ticket, enter_reader, undo_reader) then
+  for index = 2, #records, 2 do
+    local reader, entry = records[index]:match('^(%S+) (.*)')
+    if age_ms(entry) <= STALE_MS and offer(op, reader, entry, enter_reader, undo_reader) then
       admitted = true
     end
   end
@@ -63,14 +63,14 @@ local function offer_to_readers(op) -- Seldom.
 end
 
 local function note_read_phase(op)
-  call('hset', op.tickets, 'read_phase', now_ms .. '')
-  call('pexpire', op.tickets, call('exists', op.queue) == 1 and KEEP_MS or IDLE_KEEP_MS)
+  call('hset', op.entries, 'read_phase', now_ms .. '')
+  call('pexpire', op.entries, call('exists', op.queue) == 1 and KEEP_MS or IDLE_KEEP_MS)
 end
 
 -- The lock is now read. The first writer keeps later readers out, and listens for the last to
 -- leave.
 local function begin_read_phase(op) -- Seldom.
-  call('hdel', op.tickets, 'holder')
+  call('hdel', op.entries, 'holder')
   local first = prompt_first(op, 0)
   if first then call('set', op.claim, first, 'px', CLAIM_MS) end
   note_read_phase(op)

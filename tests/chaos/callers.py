@@ -24,6 +24,7 @@ REDLOCK_NAME = "majority"
 FENCED_NAMES = ("fenced", "fenced-fair", "shared")
 PRIVATE = "private"  # In place of a kind, so that progress is judged on contended names alone.
 FIXED_LEASE_S = 0.2
+OFFER_LEASE_S = 0.8
 LOOK_INTERVAL_S = 0.02
 CROWD_INTERVAL_NS = 300_000_000
 
@@ -222,6 +223,8 @@ class Caller:
             return
         if lock is None:
             names, inner_leases = [f"stock:segment{hold.stripe}"], []
+        if lease is None and 0 < hold.remaining <= OFFER_LEASE_S:
+            self.journal.write("count", "begun on a short lease", 1)
         token = hold.token if names[0] in FENCED_NAMES and kind != "read" else None
         details = visit, kind, self.plan["driver"], names, token, lease_ns, lease is None
         witness = Witness(self.journal, f"{self.identity}/{next(self.numbers)}", details)

@@ -9,7 +9,7 @@ import pytest
 import fastlock
 from tests.faults.tools import PATIENCE_S, frozen
 from tests.kinds.tools import take_and_release
-from tests.support.hot_name import GET_LOCK, QUEUED_KINDS, await_no_keys, await_tickets, tickets
+from tests.support.hot_name import GET_LOCK, QUEUED_KINDS, await_entries, await_no_keys, entries
 from tests.support.kinds import KINDS
 from tests.support.programs import in_thread, program
 from tests.support.waiting import wait_until
@@ -32,7 +32,7 @@ each_kind = pytest.mark.parametrize("kind", ["plain", "fair", "write"])
 def win_through_queue(kind, client, rival, admin):
     with KINDS[kind](rival, "job"):
         future = in_thread(KINDS[kind](client, "job").lock, lease=PATIENCE_S)
-        await_tickets(admin, kind, "job", 1)
+        await_entries(admin, kind, "job", 1)
     return future.result(PATIENCE_S)
 
 
@@ -52,9 +52,9 @@ def test_dead_waiters_cost_about_a_second_in_all(kind, fault, server, client, ri
     else:
         hold = win_through_queue(own_kind, client, rival, admin)
     with program(WAITERS, kind, url=server.url) as victims:
-        await_tickets(admin, kind, "job", VICTIMS)
+        await_entries(admin, kind, "job", VICTIMS)
         survivor = time_of_turn(KINDS[own_kind](rival, "job"))
-        await_tickets(admin, own_kind, "job", 1 if kind == "read" else VICTIMS + 1)
+        await_entries(admin, own_kind, "job", 1 if kind == "read" else VICTIMS + 1)
         os.kill(victims.pid, signal.SIGSTOP)
         if fault == "killed in the queue":
             victims.kill()
@@ -79,12 +79,12 @@ with get_lock(fastlock.Client(), "{kind}", "job") as hold:
     print(hold.held)"""
     hold = win_through_queue(kind, client, rival, admin)
     with program(source, url=server.url) as waiter:
-        await_tickets(admin, kind, "job", 1)
+        await_entries(admin, kind, "job", 1)
         with frozen(waiter):
             hold.unlock()
             usurper = KINDS[kind](client, "job").lock(wait=PATIENCE_S)
         # It reads the old offer, and asks again instead of believing it.
-        wait_until(lambda: tickets(admin, kind, "job") or waiter.poll() is not None)
+        wait_until(lambda: entries(admin, kind, "job") or waiter.poll() is not None)
         assert waiter.poll() is None
         usurper.unlock()
         assert waiter.communicate(timeout=PATIENCE_S) == ("True\n", "")
@@ -96,9 +96,9 @@ def test_a_cancelled_waiter_passes_the_lock_on(kind, step, proxy, connect, clien
     hold, interrupt = win_through_queue(kind, client, rival, admin), fastlock.Interrupt()
     lock = KINDS[kind](connect(proxy.url, timeout=PATIENCE_S), "job")
     cancelled = in_thread(lock.lock, interrupt=interrupt)
-    await_tickets(admin, kind, "job", 1)
+    await_entries(admin, kind, "job", 1)
     survivor = time_of_turn(KINDS[kind](rival, "job"))
-    await_tickets(admin, kind, "job", 2)
+    await_entries(admin, kind, "job", 2)
     leaving = proxy.hold_request("_to_queue")
     interrupt.set()
     assert isinstance(cancelled.exception(PATIENCE_S), fastlock.Interrupted)
@@ -116,7 +116,7 @@ def test_a_waiter_that_times_out_leaves_or_wins(kind, proxy, connect, client, ri
     hold = win_through_queue(kind, client, rival, admin)
     lock = KINDS[kind](connect(proxy.url, timeout=PATIENCE_S), "job")
     assert lock.try_lock(wait=0.3) is None
-    wait_until(lambda: tickets(admin, kind, "job") == 0)
+    wait_until(lambda: entries(admin, kind, "job") == 0)
 
     # Its last attempt has will_wait 0 after the lease, and is overtaken by an offer.
     last_attempt = proxy.hold_request("30000\r\n$1\r\n0\r\n")
@@ -136,7 +136,7 @@ def test_a_lost_message_costs_no_hold(kind, lost, proxy, connect, rival, admin):
     if lost == "the reply to joining":
         proxy.swallow_reply("_in_queue")
     waiter = in_thread(KINDS[kind](other, "job").lock, wait=PATIENCE_S)
-    await_tickets(admin, kind, "job", 1)
+    await_entries(admin, kind, "job", 1)
     if lost == "the offer":
         admin.client_kill_filter(_type="pubsub")
     elif lost == "the release's reply":
@@ -154,11 +154,11 @@ def test_a_lost_message_costs_no_hold(kind, lost, proxy, connect, rival, admin):
 def test_only_an_offer_for_the_latest_attempt_is_believed(message, client, rival, admin):
     with rival.get_lock("job"):
         waiter = in_thread(take_and_release, client.get_lock("job"))
-        await_tickets(admin, "plain", "job", 1)
+        await_entries(admin, "plain", "job", 1)
         (field,) = admin.lrange("fastlock_wait:queue:{job}", 0, -1)
-        ticket = admin.hget("fastlock_wait:tickets:{job}", field)
+        entry = admin.hget("fastlock_wait:entries:{job}", field)
         owner, number = field.decode().split(":")
         assert admin.publish(f"redisson_lock__channel:{{job}}:{owner}", message.format(number))
-        wait_until(lambda: admin.hget("fastlock_wait:tickets:{job}", field) != ticket)
+        wait_until(lambda: admin.hget("fastlock_wait:entries:{job}", field) != entry)
         assert not waiter.done()
     assert waiter.result(PATIENCE_S)

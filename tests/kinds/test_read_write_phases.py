@@ -6,7 +6,7 @@ import pytest
 
 import fastlock.asyncio
 from tests.kinds.tools import PATIENCE_S
-from tests.support.hot_name import await_no_keys, await_tickets, calls
+from tests.support.hot_name import await_entries, await_no_keys, calls
 from tests.support.observing import wait_for_waiters
 from tests.support.programs import in_thread
 from tests.support.waiting import wait_until
@@ -20,15 +20,15 @@ def test_readers_that_waited_go_between_two_writers(server, connect, admin):
     )
     with first.write:
         writer = in_thread(second.write.lock, lease=PATIENCE_S)
-        await_tickets(admin, "write", "doc", 1)
+        await_entries(admin, "write", "doc", 1)
     hold = writer.result(PATIENCE_S)
     next_writer = in_thread(third.write.lock)
-    await_tickets(admin, "write", "doc", 1)
+    await_entries(admin, "write", "doc", 1)
     client = connect(server.url)
     sides = [reading, *[client.get_read_write_lock("doc")] * 5]
     readers = [in_thread(one.read.lock, lease=PATIENCE_S) for one in sides]
     wait_for_waiters(client, 5)
-    await_tickets(admin, "read", "doc", 2)
+    await_entries(admin, "read", "doc", 2)
 
     hold.unlock()
     holds = [reader.result(PATIENCE_S) for reader in readers]

@@ -6,7 +6,7 @@ import pytest
 
 import fastlock
 from tests.kinds.tools import PATIENCE_S, fill, is_free, take_and_release
-from tests.support.hot_name import QUEUED_KINDS, await_no_keys, await_tickets, calls
+from tests.support.hot_name import QUEUED_KINDS, await_entries, await_no_keys, calls
 from tests.support.observing import figure, wait_for_waiters
 from tests.support.programs import in_thread
 from tests.support.proxy import Proxy
@@ -28,7 +28,7 @@ def line_up(server, connect, admin):
             future = in_thread(take_and_release, lock, then)
         else:
             future = in_thread(lock.lock, wait=PATIENCE_S, **options)
-        await_tickets(admin, kind, name, count)
+        await_entries(admin, kind, name, count)
         return future
 
     return join
@@ -41,7 +41,7 @@ def holding(rival, admin, line_up):
     def take(kind, client):
         with QUEUED_KINDS[kind](rival, "job"):
             future = in_thread(QUEUED_KINDS[kind](client, "job").lock, lease=PATIENCE_S)
-            await_tickets(admin, kind, "job", 1)
+            await_entries(admin, kind, "job", 1)
         return future.result(PATIENCE_S)
 
     return take
@@ -118,7 +118,7 @@ def test_names_that_share_redissons_keys_are_offered_apart(
     hold, client = holding(kind, connect(server.url)), connect(server.url)
     with QUEUED_KINDS[kind](connect(server.url), "{job}"):
         waiter = in_thread(take_and_release, QUEUED_KINDS[kind](client, "{job}"))
-        wait_until(lambda: admin.keys("fastlock_wait:*tickets:{job}+"))
+        wait_until(lambda: admin.keys("fastlock_wait:*entries:{job}+"))
         hold.unlock()
         assert not admin.exists("job")
         assert not waiter.done()
@@ -182,8 +182,8 @@ def test_a_wait_that_ends_without_the_queues_script_still_leaves_it(
 ):
     hold, lock = holding("plain", client), connect(server.url).get_lock("job")
     waiter = in_thread(lock.try_lock, wait=1.5)
-    await_tickets(admin, "plain", "job", 1)
-    fill(admin)  # Its next attempt cannot write its ticket.
+    await_entries(admin, "plain", "job", 1)
+    fill(admin)  # Its next attempt cannot write its entry.
     assert waiter.result(PATIENCE_S) is None
     admin.config_set("maxmemory", 0)
     wait_until(lambda: not admin.exists("fastlock_wait:queue:{job}"), 0.5)
@@ -191,9 +191,7 @@ def test_a_wait_that_ends_without_the_queues_script_still_leaves_it(
     assert is_free(lock)
 
 
-def test_the_first_fair_waiter_listens_though_it_got_its_ticket_last(
-    client, server, connect, admin
-):
+def test_the_first_fair_waiter_listens_though_it_got_its_entry_last(client, server, connect, admin):
     with Proxy(server.port) as proxy:
         hold = client.get_fair_lock("job").lock()
         subscription = proxy.hold_request("SUBSCRIBE")
@@ -201,9 +199,9 @@ def test_the_first_fair_waiter_listens_though_it_got_its_ticket_last(
         waiters = [in_thread(take_and_release, slow.get_fair_lock("job"))]
         subscription.wait()
         waiters.append(in_thread(take_and_release, connect(server.url).get_fair_lock("job")))
-        await_tickets(admin, "fair", "job", 1)
+        await_entries(admin, "fair", "job", 1)
         subscription.deliver()
-        await_tickets(admin, "fair", "job", 2)
+        await_entries(admin, "fair", "job", 2)
         wait_until(lambda: proxy.round_trips("fair_in_queue") > 2)  # One, at least, is a poll.
         assert not [command for command in proxy.commands if command.name == "UNSUBSCRIBE"]
         hold.unlock()

@@ -7,7 +7,7 @@
  * One holder: a client that trusts its hold has its field in the lock.
  * No stuck lock: from any state, once faults end, every live waiter has its turn within CALM_TICKS.
  *
- * Attempt numbers are not stored. Sending an attempt marks older tickets and offers as outdated,
+ * Attempt numbers are not stored. Sending an attempt marks older entries and offers as outdated,
  * which is all that comparing the numbers would show.
  */
 #define N 3
@@ -27,15 +27,15 @@ typedef Client {
   bit has_offer;         /* A message is on its way, or is kept until the refusal comes. */
   bit offer_is_current;
   bit offer_left;        /* OFFER, less the time since the send and the server's elapsed time. */
-  bit ticket_is_current;
-  bit ticket_is_prompt   /* Its attempt ran in the tick in which it was sent. */
+  bit entry_is_current;
+  bit entry_is_prompt   /* Its attempt ran in the tick in which it was sent. */
 };
 Client client[N];
 
 /* The server. */
 byte holder = NOBODY, ttl, length;
 byte queue[N] = NOBODY;
-bit has_marker; /* The field `holder` of the tickets. */
+bit has_marker; /* The field `holder` of the entries. */
 
 /* A copy of a request, whose reply nobody awaits. */
 mtype late_request;
@@ -61,8 +61,8 @@ inline leave_queue(k) {
   :: at < N -> queue[N - 1] = NOBODY; length--
   :: else
   fi;
-  client[k].ticket_is_current = 0;
-  client[k].ticket_is_prompt = 0
+  client[k].entry_is_current = 0;
+  client[k].entry_is_prompt = 0
 }
 
 inline run_acquire(k, in_queue, is_current, grace_is_over) {
@@ -93,8 +93,8 @@ inline run_acquire(k, in_queue, is_current, grace_is_over) {
     :: !IS_QUEUED(k) -> queue[length] = k; length++
     :: else
     fi;
-    client[k].ticket_is_current = is_current;
-    client[k].ticket_is_prompt = is_current && client[k].promised == LEASE
+    client[k].entry_is_current = is_current;
+    client[k].entry_is_prompt = is_current && client[k].promised == LEASE
   :: else
   fi
 }
@@ -124,8 +124,8 @@ inline run_release(k, in_queue, deaf) {
       ttl = OFFER;
       has_marker = 1;
       client[holder].has_offer = IS_WAITING(holder);
-      client[holder].offer_is_current = IS_WAITING(holder) && client[holder].ticket_is_current;
-      client[holder].offer_left = IS_WAITING(holder) && client[holder].ticket_is_prompt;
+      client[holder].offer_is_current = IS_WAITING(holder) && client[holder].entry_is_current;
+      client[holder].offer_left = IS_WAITING(holder) && client[holder].entry_is_prompt;
       leave_queue(holder)
     :: else
     fi
@@ -143,8 +143,8 @@ inline become(k, next) {
   client[k].state = next;
   client[k].promised = (next == Asking || next == Renewing -> LEASE : 0);
   client[k].trusted = (next == Holding || next == Renewing -> client[k].trusted : 0);
-  client[k].ticket_is_current = client[k].ticket_is_current && next == Asleep;
-  client[k].ticket_is_prompt = client[k].ticket_is_prompt && next == Asleep;
+  client[k].entry_is_current = client[k].entry_is_current && next == Asleep;
+  client[k].entry_is_prompt = client[k].entry_is_prompt && next == Asleep;
   if
   :: next == Asking -> client[k].offer_is_current = 0; client[k].offer_left = 0
   :: next == Asleep

@@ -8,7 +8,7 @@ from tests.support.programs import finish, program
 from tests.support.waiting import wait_until
 
 QUEUED_KINDS = kinds("plain", "fenced", "fair", "write")
-_TICKETS = {"fair": "fair_tickets", "write": "write_tickets", "read": "read_tickets"}
+_ENTRIES = {"fair": "fair_entries", "write": "write_entries", "read": "read_entries"}
 
 # This also runs under 0.1.0.
 GET_LOCK = """
@@ -105,14 +105,14 @@ def count_in(counter_path):
     return int.from_bytes(counter_path.read_bytes())
 
 
-def tickets(admin, kind, name):
+def entries(admin, kind, name):
     """How many waiters can be offered the lock."""
-    key = f"fastlock_wait:{_TICKETS.get(kind, 'tickets')}:{{{name}}}"
+    key = f"fastlock_wait:{_ENTRIES.get(kind, 'entries')}:{{{name}}}"
     return sum(b"-" in field for field in admin.hkeys(key))
 
 
-def await_tickets(admin, kind, name, count):
-    wait_until(lambda: tickets(admin, kind, name) == count, 30, what=f"{count} tickets")
+def await_entries(admin, kind, name, count):
+    wait_until(lambda: entries(admin, kind, name) == count, 30, what=f"{count} entries")
 
 
 def await_no_keys(admin):

@@ -1,7 +1,7 @@
 -- What every wait queue shares: giving the lock to a waiting client, and telling only that client.
 -- Follows common.lua. src/engine/net/pubsub.pxd has the messages.
 --
--- `op.tickets` is a hash. For each waiter it has a ticket, which is all that a releaser needs to
+-- `op.entries` is a hash. For each waiter it has an entry, which is all that a releaser needs to
 -- make a holder of it. Its field `holder` names one that will release through the queue. If the
 -- lock is free and that field is still there, the holder's lease ran out: it may be frozen.
 local OFFER_MS = 800 -- The longest first lease.
@@ -9,19 +9,19 @@ local KEEP_MS = '2500' -- The queue's keys outlast the last waiter's attempt by 
 local FIRST_SLEEP_MS = 50
 local PASSED_ON, NO_WATCH_MS = 2 ^ 30, 2 ^ 30
 
-local function ticket_of(op)
+local function entry_of(op)
   local token_ttl_ms = op.token_key and op.token_ttl_ms or ''
   local lease_ms = math.min(op.lease_ms, OFFER_MS)
   return now_ms .. ' ' .. op.attempt .. ' ' .. lease_ms .. ' ' .. token_ttl_ms
 end
 
-local function age_ms(ticket)
-  return now_ms - ticket:match('^%d+')
+local function age_ms(entry)
+  return now_ms - entry:match('^%d+')
 end
 
--- Whether the waiter's client listens. Its channel ends as the name of `op.tickets` does.
+-- Whether the waiter's client listens. Its channel ends as the name of `op.entries` does.
 local function tell_client(op, waiter, message)
-  local channel = LOCK_CHANNEL .. op.tickets:match('^.-:.-:(.*)') .. ':' .. waiter:sub(1, 36)
+  local channel = LOCK_CHANNEL .. op.entries:match('^.-:.-:(.*)') .. ':' .. waiter:sub(1, 36)
   return announce(channel, message, mode == 'classic' and mode or 'sharded') > 0
 end
 
@@ -47,8 +47,8 @@ end
 
 -- The lease that the waiter now has, or nil if nobody listens for it. The message goes last, so
 -- that a script which fails midway has told nobody that it holds the lock.
-local function offer(op, waiter, ticket, enter, undo)
-  local asked_ms, attempt, lease_ms, token_ttl_ms = ticket:match('^(%d+) (%d+) (%d+) (%d*)$')
+local function offer(op, waiter, entry, enter, undo)
+  local asked_ms, attempt, lease_ms, token_ttl_ms = entry:match('^(%d+) (%d+) (%d+) (%d*)$')
   local token = token_ttl_ms == '' and '1' or token_for_offer(op, token_ttl_ms)
   enter(op, waiter, lease_ms)
   local elapsed_ms = math.max(0, now_ms - asked_ms)
@@ -59,11 +59,11 @@ local function offer(op, waiter, ticket, enter, undo)
 end
 
 local function note_holder(op, holder)
-  if call('hset', op.tickets, 'holder', holder) == 1 then call('pexpire', op.tickets, KEEP_MS) end
+  if call('hset', op.entries, 'holder', holder) == 1 then call('pexpire', op.entries, KEEP_MS) end
 end
 
 local function holder_knows_queue(op)
-  local holder = call('hget', op.tickets, 'holder')
+  local holder = call('hget', op.entries, 'holder')
   return holder and has_field(op.name, holder)
 end
 

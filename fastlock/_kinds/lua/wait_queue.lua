@@ -2,7 +2,7 @@
 --
 -- `op.queue` lists the waiters, oldest first, and a release offers the lock to the first. Java,
 -- 0.1.0 and redis-py are not in it. For them a release is now and then a real one, after which the
--- queue leaves the lock alone until the time in the field `open_until` of `op.tickets`.
+-- queue leaves the lock alone until the time in the field `open_until` of `op.entries`.
 --
 -- Whenever the lock is free, or its holder does not know of the queue, the first waiter has been
 -- prompted or listens for releases. So the others need not.
@@ -13,7 +13,7 @@ local STALE_MS = 2000 -- A waiter that lives asks again within a second.
 local IDLE_KEEP_MS = '100'
 
 local function leave_queue(op)
-  if call('hdel', op.tickets, op.field) == 0 then return false end
+  if call('hdel', op.entries, op.field) == 0 then return false end
   call('lrem', op.queue, '1', op.field)
   return true
 end
@@ -24,14 +24,14 @@ local function prompt_first(op, yield_ms) -- Seldom.
     local first = call('lindex', op.queue, '0')
     if not first or prompt(op, first, yield_ms) then return first end
     call('lpop', op.queue)
-    call('hdel', op.tickets, first)
+    call('hdel', op.entries, first)
   end
 end
 
 local function give_up(op) -- Seldom.
   local was_first = call('lindex', op.queue, '0') == op.field
   if leave_queue(op) and was_first and not prompt_first(op, 0) then
-    call('pexpire', op.tickets, IDLE_KEEP_MS)
+    call('pexpire', op.entries, IDLE_KEEP_MS)
   end
 end
 
@@ -40,12 +40,12 @@ local function clear_queue(op)
   for _, waiter in ipairs(call('lrange', op.queue, '0', '-1')) do
     if waiter ~= op.field then prompt(op, waiter, 0) end
   end
-  call('del', op.queue, op.tickets)
+  call('del', op.queue, op.entries)
 end
 
 local function join_queue(op, refusal)
-  local earlier = call('hget', op.tickets, op.field)
-  call('hset', op.tickets, op.field, ticket_of(op))
+  local earlier = call('hget', op.entries, op.field)
+  call('hset', op.entries, op.field, entry_of(op))
   if earlier and age_ms(earlier) > STALE_MS then -- The list may have expired meanwhile.
     call('lrem', op.queue, '1', op.field)
     earlier = false
@@ -57,19 +57,19 @@ local function join_queue(op, refusal)
     is_first = call('rpush', op.queue, op.field) == 1
   end
   call('pexpire', op.queue, KEEP_MS)
-  call('pexpire', op.tickets, KEEP_MS)
+  call('pexpire', op.entries, KEEP_MS)
   if is_first and (earlier or not holder_knows_queue(op)) then return watching(refusal) end
   return without_watching(refusal, is_first)
 end
 
 -- For a free lock: how long this waiter must leave it to others, and whether the queue is stuck.
 local function turn_for_free_lock(op)
-  if call('hexists', op.tickets, 'holder') == 1 then return 0, true end
-  local open_ms = (call('hget', op.tickets, 'open_until') or 0) - now_ms
+  if call('hexists', op.entries, 'holder') == 1 then return 0, true end
+  local open_ms = (call('hget', op.entries, 'open_until') or 0) - now_ms
   if open_ms > OPEN_FOR_LISTENER_MS then open_ms = -GRACE_MS end -- The clock has stepped back.
   local first = call('lindex', op.queue, '0')
   if not first or first == op.field then return open_ms end
-  if open_ms <= -GRACE_MS and call('hexists', op.tickets, op.field) == 1 then return 0, true end
+  if open_ms <= -GRACE_MS and call('hexists', op.entries, op.field) == 1 then return 0, true end
   return GRACE_MS
 end
 
@@ -95,10 +95,10 @@ local function offer_to_first(op, enter)
   while true do
     local first = call('lpop', op.queue)
     if not first then return false end
-    local ticket = call('hget', op.tickets, first)
-    call('hdel', op.tickets, first)
-    local lease_ms = ticket and age_ms(ticket) <= STALE_MS
-      and offer(op, first, ticket, enter, undo_alone)
+    local entry = call('hget', op.entries, first)
+    call('hdel', op.entries, first)
+    local lease_ms = entry and age_ms(entry) <= STALE_MS
+      and offer(op, first, entry, enter, undo_alone)
     if lease_ms then
       note_holder(op, first)
       if lease_ms < OFFER_MS then prompt_first(op, 0) end
@@ -108,24 +108,24 @@ local function offer_to_first(op, enter)
 end
 
 local function must_open(op)
-  local open_until = call('hget', op.tickets, 'open_until')
+  local open_until = call('hget', op.entries, 'open_until')
   if open_until then return math.abs(now_ms - open_until) >= CLOSED_MS end
-  if call('exists', op.queue) == 1 then call('hset', op.tickets, 'open_until', now_ms .. '') end
+  if call('exists', op.queue) == 1 then call('hset', op.entries, 'open_until', now_ms .. '') end
   return false
 end
 
 -- A real release. Returns its answer, and whether a client of another make was told.
 local function open(op, message, is_due) -- Seldom.
-  call('hdel', op.tickets, 'holder')
+  call('hdel', op.entries, 'holder')
   local first = prompt_first(op, OPEN_MS) -- Before the release, at which it would not yield.
   local told = announce(op.channel, message, mode)
   local outsiders = has_outsiders(op, told)
   if is_due and (outsiders or first) then
     local span_ms = outsiders and OPEN_FOR_LISTENER_MS or OPEN_MS
-    call('hset', op.tickets, 'open_until', (now_ms + span_ms) .. '')
+    call('hset', op.entries, 'open_until', (now_ms + span_ms) .. '')
   elseif is_due then
-    call('hdel', op.tickets, 'open_until')
+    call('hdel', op.entries, 'open_until')
   end
-  if not first then call('pexpire', op.tickets, IDLE_KEEP_MS) end
+  if not first then call('pexpire', op.entries, IDLE_KEEP_MS) end
   return first and PASSED_ON or 1 + told, outsiders
 end
