@@ -17,7 +17,7 @@ local function call_roll(op) -- Seldom.
     if waiter ~= 'holder' then
       call('zadd', op.heartbeats, 'XX', 'LT', deadline, waiter)
       local client = waiter:sub(1, 36)
-      if not told[client] then tell_client(op, waiter, '0 0') end
+      if not told[client] then tell_client(channel_of(op, waiter), '0 0') end
       told[client] = true
     end
   end
@@ -76,7 +76,7 @@ local function fair_to_queue(op)
   leave(op, op.field)
   local head = released and call('exists', op.name) == 0 and live_head(op)
   local entry = head and call('hget', op.entries, head)
-  local lease_ms = entry and offer(op, head, entry, enter_alone, undo_alone)
+  local lease_ms = entry and offer(op, head, entry, enter_alone)
   if lease_ms then
     note_holder(op, head)
     leave(op, head)

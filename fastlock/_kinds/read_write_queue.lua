@@ -39,12 +39,6 @@ local function enter_reader(op, reader, lease_ms)
   raise_expiry(op.name, tonumber(lease_ms))
 end
 
-local function undo_reader(op, reader)
-  call('del', timeout_key(op, reader, 1))
-  call('hdel', op.name, reader)
-  if call('hlen', op.name) == 1 then call('del', op.name) end
-end
-
 local function enter_writer(op, writer, lease_ms)
   call('hset', op.name, 'mode', 'write', writer, '1')
   call('pexpire', op.name, lease_ms)
@@ -55,7 +49,7 @@ local function offer_to_readers(op) -- Seldom.
   call('del', op.readers)
   for index = 2, #records, 2 do
     local reader, entry = records[index]:match('^(%S+) (.*)')
-    if age_ms(entry) <= STALE_MS and offer(op, reader, entry, enter_reader, undo_reader) then
+    if age_ms(entry) <= STALE_MS and offer(op, reader, entry, enter_reader) then
       admitted = true
     end
   end

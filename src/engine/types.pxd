@@ -88,7 +88,8 @@ cdef enum GrantState:
 cdef enum GrantOrigin:
     DIRECT  # It knows of no wait queue.
     WAIT_QUEUE  # It has been in one, so it is released through it.
-    SHORT_OFFER  # The same, and its lease is still the offer's.
+    STILL_QUEUED  # The same, and it won by the ordinary script, which has left its entry there.
+    SHORT_OFFER  # It has been offered the lock, and its lease is still the offer's.
 
 cdef enum RequestState:
     STAGED  # Built by a caller, and not yet submitted.

@@ -5,13 +5,25 @@ import signal
 import time
 
 import pytest
+from redis.crc import key_slot
 
 import fastlock
-from tests.faults.tools import PATIENCE_S, frozen
+from fastlock.testing import RedisServer
+from tests.faults.tools import PATIENCE_S, frozen, major_version
 from tests.kinds.tools import take_and_release
-from tests.support.hot_name import GET_LOCK, QUEUED_KINDS, await_entries, await_no_keys, entries
+from tests.support.cluster import Cluster
+from tests.support.hot_name import (
+    GET_LOCK,
+    QUEUED_KINDS,
+    await_entries,
+    await_no_keys,
+    entries,
+    entries_key,
+)
 from tests.support.kinds import KINDS
+from tests.support.observing import wait_for_waiters
 from tests.support.programs import in_thread, program
+from tests.support.replication import ask
 from tests.support.waiting import wait_until
 
 VICTIMS = 8  # At 0.8 s each, they would take three times the limit.
@@ -149,7 +161,7 @@ def test_a_lost_message_costs_no_hold(kind, lost, proxy, connect, rival, admin):
 
 
 @pytest.mark.parametrize(
-    "message", ["{} 0 0 800 1", "{} 99 0 800 1", "{} 2 0 0 1", "{} x", "{} 2 -1 800 1", "", "0 0"]
+    "message", ["{} 0 0 800 1", "{} 99 0 800 1", "{} 2 0 0 1", "{} x", "{} 2 -1 800 1", "0 0"]
 )
 def test_only_an_offer_for_the_latest_attempt_is_believed(message, client, rival, admin):
     with rival.get_lock("job"):
@@ -162,3 +174,41 @@ def test_only_an_offer_for_the_latest_attempt_is_believed(message, client, rival
         wait_until(lambda: admin.hget("fastlock_wait:entries:{job}", field) != entry)
         assert not waiter.done()
     assert waiter.result(PATIENCE_S)
+
+
+@each_kind
+def test_no_offer_reaches_a_listener_that_was_not_counted(kind, connect):
+    """Like Redis 6, these nodes broadcast messages, count only their own listeners, and leave a
+    subscriber where it is when its slot moves."""
+    sharded = ("SPUBLISH", "SSUBSCRIBE", "SUNSUBSCRIBE")
+    options = [word for name in sharded for word in ("--rename-command", name, "")]
+    with RedisServer() as probe:
+        options = options if major_version(probe) >= 7 else []
+    with Cluster(*options) as cluster, cluster.redis() as admin:
+        client, rival = connect(cluster.url), connect(cluster.url)
+        hold = win_through_queue(kind, client, rival, admin)
+        waiter = in_thread(KINDS[kind](rival, "job").lock, lease=0.7)
+        await_entries(admin, kind, "job", 1)
+        entry = admin.hgetall(entries_key(kind, "job"))
+        wait_until(lambda: admin.hgetall(entries_key(kind, "job")) != entry)  # It now sleeps 0.9 s.
+        target = next(node for node in cluster.masters() if node is not cluster.master_of("job"))
+        cluster.migrate(key_slot(b"job"), target)
+        hold.unlock()
+        theirs = waiter.result(PATIENCE_S)
+        assert ask(target, "EXISTS", "job") or not theirs.held
+
+
+def test_a_winner_that_is_still_queued_does_not_hand_over(client, rival, admin):
+    hold, lock = rival.get_lock("job").lock(), client.get_lock("job")
+    first = in_thread(lock.lock)
+    await_entries(admin, "plain", "job", 1)
+    second = in_thread(take_and_release, lock)
+    wait_for_waiters(client, 2)
+    # From here on the queue's script fails, so the first waiter wins by the ordinary one.
+    admin.execute_command("ACL", "SETUSER", "default", "-time")
+    hold.unlock()
+    won = first.result(PATIENCE_S)
+    admin.execute_command("ACL", "SETUSER", "default", "+time")
+    won.unlock()
+    second.result(PATIENCE_S)
+    assert not admin.exists("job")

@@ -91,3 +91,11 @@ def test_a_listener_of_another_make_holds_new_readers_off_while_it_listens(clien
         writer.unsubscribe()
         wait_until(lambda: admin.pubsub_channels() == [])
     assert admin.keys() == []
+
+
+def test_the_expiry_fits_again_once_the_readers_are_few(client, admin):
+    lock = client.get_read_write_lock("doc", reentrant=False).read
+    longest, *others = [lock.lock(lease=lease) for lease in (600, *[PATIENCE_S] * 20)]
+    for hold in (longest, *others[1:]):
+        hold.unlock()
+    assert 0 < admin.ttl("doc") <= PATIENCE_S

@@ -206,3 +206,13 @@ def test_the_first_fair_waiter_listens_though_it_got_its_entry_last(client, serv
         assert not [command for command in proxy.commands if command.name == "UNSUBSCRIBE"]
         hold.unlock()
         assert all(waiter.result(PATIENCE_S) for waiter in waiters)
+
+
+@each_kind
+def test_a_forced_unlock_prompts_a_waiter_that_has_moved_up(kind, client, holding, line_up):
+    hold = holding(kind, client)
+    first, second = line_up(kind, lease=PATIENCE_S), line_up(kind)
+    hold.unlock()
+    first.result(PATIENCE_S)
+    assert QUEUED_KINDS[kind](client, "job").force_unlock()
+    assert second.result(0.5).held  # It would ask by itself 0.9 s after it joined.

@@ -99,6 +99,12 @@ inline run_acquire(k, in_queue, is_current, grace_is_over) {
   fi
 }
 
+inline send_offer(k) {
+  client[k].has_offer = IS_WAITING(k);
+  client[k].offer_is_current = IS_WAITING(k) && client[k].entry_is_current;
+  client[k].offer_left = IS_WAITING(k) && client[k].entry_is_prompt
+}
+
 /* It skips the first `deaf` waiters, for whom nobody listens. With N, the release is a real one. */
 inline run_release(k, in_queue, deaf) {
   if
@@ -115,7 +121,12 @@ inline run_release(k, in_queue, deaf) {
     ttl = 0;
     has_marker = has_marker && !in_queue;
     if
-    :: in_queue && deaf == 1 && length > 0 -> first = queue[0]; leave_queue(first)
+    :: in_queue && deaf == 1 && length > 0 ->
+      first = queue[0];
+#ifdef BREAK_OFFER_TAKEN_BACK
+      send_offer(first); /* It arrives by way of another node, which counted no listener. */
+#endif
+      leave_queue(first)
     :: else
     fi;
     if
@@ -123,9 +134,7 @@ inline run_release(k, in_queue, deaf) {
       holder = queue[0];
       ttl = OFFER;
       has_marker = 1;
-      client[holder].has_offer = IS_WAITING(holder);
-      client[holder].offer_is_current = IS_WAITING(holder) && client[holder].entry_is_current;
-      client[holder].offer_left = IS_WAITING(holder) && client[holder].entry_is_prompt;
+      send_offer(holder);
       leave_queue(holder)
     :: else
     fi

@@ -105,10 +105,13 @@ def count_in(counter_path):
     return int.from_bytes(counter_path.read_bytes())
 
 
+def entries_key(kind, name):
+    return f"fastlock_wait:{_ENTRIES.get(kind, 'entries')}:{{{name}}}"
+
+
 def entries(admin, kind, name):
     """How many waiters can be offered the lock."""
-    key = f"fastlock_wait:{_ENTRIES.get(kind, 'entries')}:{{{name}}}"
-    return sum(b"-" in field for field in admin.hkeys(key))
+    return sum(b"-" in field for field in admin.hkeys(entries_key(kind, name)))
 
 
 def await_entries(admin, kind, name, count):

@@ -19,24 +19,24 @@ local function age_ms(entry)
   return now_ms - entry:match('^%d+')
 end
 
--- Whether the waiter's client listens. Its channel ends as the name of `op.entries` does.
-local function tell_client(op, waiter, message)
-  local channel = LOCK_CHANNEL .. op.entries:match('^.-:.-:(.*)') .. ':' .. waiter:sub(1, 36)
+-- That of the waiter's client. It has the lock's name as `op.entries` has it, after two colons.
+local function channel_of(op, waiter)
+  return LOCK_CHANNEL .. op.entries:match('^.-:.-:(.*)') .. ':' .. waiter:sub(1, 36)
+end
+
+-- Whether it listens on this node.
+local function tell_client(channel, message)
   return announce(channel, message, mode == 'classic' and mode or 'sharded') > 0
 end
 
 -- Have it ask again.
 local function prompt(op, waiter, yield_ms)
-  return tell_client(op, waiter, waiter:match(':(%d+)') .. ' ' .. yield_ms)
+  return tell_client(channel_of(op, waiter), waiter:match(':(%d+)') .. ' ' .. yield_ms)
 end
 
 local function enter_alone(op, waiter, lease_ms)
   call('hset', op.name, waiter, '1')
   call('pexpire', op.name, lease_ms)
-end
-
-local function undo_alone(op)
-  call('del', op.name)
 end
 
 -- A spoilt counter is the waiter's error, which it meets when it asks.
@@ -45,17 +45,21 @@ local function token_for_offer(op, ttl_ms) -- Seldom.
   return counted and digits(token) or '0'
 end
 
--- The lease that the waiter now has, or nil if nobody listens for it. The message goes last, so
--- that a script which fails midway has told nobody that it holds the lock.
-local function offer(op, waiter, entry, enter, undo)
+-- The lease that the waiter now has, or nil if nobody here listens for it.
+--
+-- An offer is never taken back: a message that this node counts no listener for can still reach one
+-- on another node or a replica. So an empty message does the counting. The offer goes last, so that
+-- a script which fails midway has told nobody that it holds the lock.
+local function offer(op, waiter, entry, enter)
+  local channel = channel_of(op, waiter)
+  if not tell_client(channel, '') then return nil end
   local asked_ms, attempt, lease_ms, token_ttl_ms = entry:match('^(%d+) (%d+) (%d+) (%d*)$')
   local token = token_ttl_ms == '' and '1' or token_for_offer(op, token_ttl_ms)
   enter(op, waiter, lease_ms)
   local elapsed_ms = math.max(0, now_ms - asked_ms)
-  local message = waiter:match(':(%d+)') .. ' ' .. attempt .. ' ' .. elapsed_ms .. ' ' .. lease_ms
-    .. ' ' .. token
-  if tell_client(op, waiter, message) then return tonumber(lease_ms) end
-  undo(op, waiter)
+  tell_client(channel, waiter:match(':(%d+)') .. ' ' .. attempt .. ' ' .. elapsed_ms .. ' '
+    .. lease_ms .. ' ' .. token)
+  return tonumber(lease_ms)
 end
 
 local function note_holder(op, holder)

@@ -28,9 +28,11 @@ local function prompt_first(op, yield_ms) -- Seldom.
   end
 end
 
+-- A client that has broken the lock does this too, to get the queue moving.
 local function give_up(op) -- Seldom.
   local was_first = call('lindex', op.queue, '0') == op.field
-  if leave_queue(op) and was_first and not prompt_first(op, 0) then
+  local is_due = (leave_queue(op) and was_first) or call('exists', op.name) == 0
+  if is_due and not prompt_first(op, 0) then
     call('pexpire', op.entries, IDLE_KEEP_MS)
   end
 end
@@ -98,7 +100,7 @@ local function offer_to_first(op, enter)
     local entry = call('hget', op.entries, first)
     call('hdel', op.entries, first)
     local lease_ms = entry and age_ms(entry) <= STALE_MS
-      and offer(op, first, entry, enter, undo_alone)
+      and offer(op, first, entry, enter)
     if lease_ms then
       note_holder(op, first)
       if lease_ms < OFFER_MS then prompt_first(op, 0) end

@@ -6,8 +6,8 @@ from fastlock._core.engine.metrics cimport (
 )
 from fastlock._core.engine.types cimport (
     ACQUIRE, ANSWER_BUSY, ANSWER_GONE, ANSWER_NAME_IN_USE, ANSWER_NO_WATCH_MS, ASLEEP, BACKING_OFF,
-    BUSY, CANCELLED, DIRECT, DONE, GONE, IN_FLIGHT, NAME_IN_USE, PARKED, PENDING, RUNNING, Grant,
-    meter_of,
+    BUSY, CANCELLED, DIRECT, DONE, GONE, IN_FLIGHT, NAME_IN_USE, PARKED, PENDING, RUNNING,
+    STILL_QUEUED, Grant, meter_of,
 )
 from fastlock._core.engine.names cimport name_find
 from fastlock._core.engine.net.request cimport (
@@ -151,6 +151,8 @@ cdef void settle_win(Engine* engine, Request* request) noexcept nogil:
         request.uncertain = True
         fail_and_retry(engine, request, "the reply came after the lease had run out")
         return
+    if request.grant.origin != DIRECT and request.listed_on_server and not request.uses_wait_queue:
+        request.grant.origin = STILL_QUEUED
     cdef Grant* ousted = name.holder
     begin_holding(engine, request)
     if request.grant.kind.queues_locally:

@@ -6,7 +6,7 @@
 
 from libc.stdint cimport int64_t
 
-from fastlock._core.engine.types cimport Connection, Engine, Request
+from fastlock._core.engine.types cimport Connection, Engine, Grant, Request
 
 # False for a kind with no wait queue, and for a request that a local holder will hand over to.
 cdef bint wants_offers(Request* request) noexcept nogil
@@ -23,3 +23,7 @@ cdef bint take_up_offer(Engine* engine, Request* request) noexcept nogil
 
 # It is first in the queue, or the queue has been cleared: it asks again after yielding.
 cdef void handle_prompt(Engine* engine, Request* request, int64_t yield_ms) noexcept nogil
+
+# The lock has been broken by force, and its first waiter may not be listening. `unused` is a grant
+# that has made no attempt. It gives up as a waiter would, which prompts the first.
+cdef void prompt_queue(Engine* engine, Grant* unused) noexcept nogil

@@ -1,12 +1,13 @@
-from fastlock._core.base.platform cimport MS, NEVER
+from fastlock._core.base.platform cimport MS, NEVER, atomic_add
 from fastlock._core.engine.types cimport (
     ACQUIRE_IN_QUEUE, COMMANDING, DIRECT, RELEASE_TO_QUEUE, SHORT_OFFER, WAIT_QUEUE, Grant, Node,
     Offer, Verb, script_for,
 )
+from fastlock._core.engine.names cimport contention_of
 from fastlock._core.engine.net.routing cimport node_for
 from fastlock._core.engine.net.pubsub cimport expect_offer, hears_offers
 from fastlock._core.engine.locks.waiting cimport ask_again, yield_for
-from fastlock._core.engine.locks.lease cimport TRUSTED_NS_PER_MS
+from fastlock._core.engine.locks.lease cimport TRUSTED_NS_PER_MS, give_back
 
 cdef int64_t LONGEST_YIELD_MS = 100
 
@@ -85,3 +86,11 @@ cdef void handle_prompt(Engine* engine, Request* request, int64_t yield_ms) noex
     if yield_ms:
         yield_for(engine, request, min(yield_ms, LONGEST_YIELD_MS) * MS)
     ask_again(engine, request)
+
+
+cdef void prompt_queue(Engine* engine, Grant* unused) noexcept nogil:
+    if script_for(unused, RELEASE_TO_QUEUE) != NULL:
+        contention_of(unused.name)
+        unused.number = atomic_add(&engine.last_grant_number, 1)
+        unused.origin = WAIT_QUEUE
+        give_back(engine, unused, 0)

@@ -4,8 +4,8 @@ from fastlock._core.engine.metrics cimport (
 )
 from fastlock._core.engine.types cimport (
     ANSWER_PASSED_ON, ASLEEP, BACKING_OFF, CLOSED, DIRECT, DONE, DRAINING, GONE, HAND_OVER,
-    IN_HAND_OVER, LEAVE, LOST, PAUSE, RELEASE, RELEASED, RUNNING, SHORT_OFFER, WAIT_QUEUE, Grant,
-    Name, meter_of, script_for, set_timer,
+    IN_HAND_OVER, LEAVE, LOST, PAUSE, RELEASE, RELEASED, RUNNING, SHORT_OFFER, STILL_QUEUED,
+    WAIT_QUEUE, Grant, Name, meter_of, script_for, set_timer,
 )
 from fastlock._core.engine.net.request cimport (
     answer, conclude, enqueue, request_new, resend, submit,
@@ -54,7 +54,8 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil:
 
 
 cdef void pass_to_local_waiter(Engine* engine, Request* release, Request* successor) noexcept nogil:
-    if successor.listed_on_server:  # It has its own place in the wait queue.
+    # A hand-over would leave the entry of either in the wait queue.
+    if successor.listed_on_server or release.grant.origin == STILL_QUEUED:
         enqueue(engine, release)
         return
     if script_for(release.grant, HAND_OVER) and script_for(successor.grant, HAND_OVER):

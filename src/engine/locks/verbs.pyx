@@ -8,7 +8,7 @@ from fastlock._core.engine.locks.waiting cimport attempt, retry_contender
 from fastlock._core.engine.locks.lease cimport (
     end_renewal, lose, prepare_renewal, settle_renewal, start_on_hold,
 )
-from fastlock._core.engine.locks.offers cimport handle_prompt, prepare_release
+from fastlock._core.engine.locks.offers cimport handle_prompt, prepare_release, prompt_queue
 from fastlock._core.engine.locks.release cimport retry_release, settle_release, start_release
 from fastlock._core.engine.locks.acquire cimport (
     accept_attempt, end_acquisition, handle_offer, prepare_attempt, retire_acquire, settle_acquire,
@@ -32,6 +32,8 @@ cdef void settle_force(Engine* engine, Request* request) noexcept nogil:
         if request.value > 0 and name.holder != NULL:
             lose(engine, name.holder, LOCK_LOSSES_GONE)
         retry_contender(engine, name)
+        if request.value > 0 or request.uncertain:
+            prompt_queue(engine, request.grant)
         request.value |= request.uncertain  # An earlier send may have done it.
     settle_query(engine, request)
 

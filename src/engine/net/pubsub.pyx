@@ -256,8 +256,10 @@ cdef int read_numbers(Value* message, int64_t* numbers) noexcept nogil:
 
 
 cdef bint deliver(Engine* engine, Subscription* subscription, Value* message) noexcept nogil:
-    """Give an offer or a prompt to the waiter that it names. False if it names none."""
+    """Give an offer or a prompt to the waiter that it names. False if it is meant for all."""
     cdef int64_t numbers[OFFER_NUMBERS]
+    if message.size == 0:  # It only counts the listeners.
+        return True
     cdef int count = read_numbers(message, numbers)
     if count not in (PROMPT_NUMBERS, OFFER_NUMBERS) or numbers[0] == 0:
         return False
