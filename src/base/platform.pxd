@@ -32,6 +32,8 @@ cdef extern from "platform.h" nogil:
     int pthread_mutex_lock(pthread_mutex_t* mutex)
     int pthread_mutex_unlock(pthread_mutex_t* mutex)
     int pthread_mutex_destroy(pthread_mutex_t* mutex)
+    pthread_t pthread_self()
+    bint pthread_equal(pthread_t one, pthread_t other)
     int pthread_join(pthread_t thread, void** result)
     int pthread_atfork(void (*before)() noexcept nogil, void (*parent)() noexcept nogil,
                        void (*child)() noexcept nogil)

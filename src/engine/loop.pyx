@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t
 from posix.unistd cimport usleep
 
 from fastlock._core.base.platform cimport (
-    MS, NEVER, POLLIN, POLLOUT, POLLRDHUP, SECOND, poll, pollable_clear, pollfd,
+    MS, NEVER, POLLIN, POLLOUT, POLLRDHUP, SECOND, poll, pollable_clear, pollfd, pthread_self,
 )
 from fastlock._core.base.list cimport ListNode, list_append, list_first, list_move, list_remove
 from fastlock._core.base.buffer cimport Buffer, buffer_free, put
@@ -229,6 +229,7 @@ cdef void prepare_for_exit(Engine* engine) noexcept nogil:
     engine.finishing = engine.wakeup_needed = True
     while engine.now_ns < until_ns and has_work_to_finish(engine):
         sleep_unlocked(engine)
+    engine.exiting_thread = pthread_self()
     engine.exiting = engine.wakeup_needed = True
     for index in range(engine.node_count):
         for role in range(ROLE_COUNT):

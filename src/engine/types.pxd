@@ -362,6 +362,7 @@ cdef struct Engine:
     int64_t drain_until_ns
     bint finishing  # Closing or exiting: releases are seen through to the replicas at once.
     bint exiting  # The interpreter is going: the GIL, and so TLS, is out of bounds.
+    pthread_t exiting_thread  # Runs the exit handlers.
 
     bint sleeping
     int64_t wakers  # Atomic: threads that use wakeup_fds or reader_queue, which stay open.

@@ -111,7 +111,9 @@ def test_a_forked_child_leaves_the_parents_connections_alone(patch, server):
 
 def test_the_interpreter_exits_cleanly_in_mid_traffic(server):
     source = """
-        import sys, threading, time, fastlock
+        import atexit, time
+        atexit.register(time.sleep, 0.2)  # Runs after fastlock's, while the threads go on.
+        import sys, threading, fastlock
         client = fastlock.Client(sys.argv[1], timeout=20)
         def churn(name):
             while True:

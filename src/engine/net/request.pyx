@@ -1,6 +1,8 @@
 from libc.string cimport memcpy, strlen
 
-from fastlock._core.base.platform cimport MS, allocate, deallocate, reallocate
+from fastlock._core.base.platform cimport (
+    MS, allocate, deallocate, pthread_equal, pthread_self, reallocate,
+)
 from fastlock._core.base.list cimport list_append, list_first, list_remove
 from fastlock._core.base.wheel cimport timer_cancel
 from fastlock._core.base.wakeup cimport thread_queue, wakeup_signal
@@ -82,7 +84,9 @@ cdef void enqueue(Engine* engine, Request* request) noexcept nogil:
     list_append(&conn.queue, &request.in_connection, request)
     if engine.exiting and conn.tls != NULL:
         set_problem(conn.node, "TLS cannot be used while the interpreter exits")
-        request.give_up_ns = engine.now_ns
+        # A daemon thread is left to wait, or it would print its error into a dying interpreter.
+        if pthread_equal(pthread_self(), engine.exiting_thread):
+            request.give_up_ns = engine.now_ns
     set_timer(engine, &request.timer, request.give_up_ns)
     if conn.role == COMMANDING and coalesces(engine):
         return
