@@ -7,11 +7,15 @@ raise anything undocumented, leak, or keep a new connection from working.
 import contextlib
 import gc
 import itertools
+from random import Random
+
+import redis
 
 import fastlock
 from fastlock.testing import RedisServer
 from tests.fuzz.mutation import EDGE_NUMBERS, bulk, mutated, some_reply
 from tests.support.probes import count_allocations
+from tests.support.programs import in_thread
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -28,13 +32,23 @@ def _replacement(random, proxy, name):
         return b"-%s %d%s\r\n" % (random.choice([b"MOVED", b"ASK"]), slot, place)
     if chance < 0.2:
         kind = random.choice([b"message", b"subscribe", b"sunsubscribe"])
-        reply = b"*3\r\n" + bulk(kind) + bulk(b"redisson_lock__channel:{%s}" % name.encode())
-        reply += some_reply(random)
+        channel = b"redisson_lock__channel:{%s}" % name.encode()
+        reply = b"*3\r\n" + bulk(kind) + bulk(channel) + some_reply(random)
     elif chance < 0.45:
         reply = b":%d\r\n" % random.choice(EDGE_NUMBERS)
     else:
         reply = some_reply(random)
     return mutated(random, reply) if random.random() < 0.3 else reply
+
+
+def _send_offers(random, admin, name):
+    """Made-up offers and prompts, to whichever client waits for the name."""
+    with contextlib.suppress(redis.ConnectionError):  # The run has ended.
+        for _ in range(20):
+            for channel in admin.pubsub_channels(f"*{{{name}}}:*-*"):
+                count = random.choice([1, 4, 4, 4, 5])
+                numbers = [random.choice([1, 2, 3, *EDGE_NUMBERS]) for _ in range(count)]
+                admin.publish(channel, " ".join(map(str, [random.randrange(12), *numbers])))
 
 
 def _use(random, client, admin, name):
@@ -51,6 +65,7 @@ def _use(random, client, admin, name):
     )
     if random.random() < 0.3:
         admin.set(name, "somebody", px=10)
+        in_thread(_send_offers, Random(random.random()), admin, name)
     with lock.lock(wait=0.03) as hold, lock.lock(wait=0.03):
         hold.extend(lease=0.3)
         random.choice([lock.remaining, lock.hold_count, lock.force_unlock])()
@@ -82,9 +97,9 @@ def cases(random):
     names = (f"fuzz:{number}" for number in itertools.count())
     options = {"timeout": 0.15, "retry_interval": 0.005, "watchdog_lease": 0.3}
     with RedisServer() as server, server.redis() as admin, Proxy(server.port) as proxy:
+        # The first client of a process leaves one block, the list of descriptors.
+        blocks = _collected_blocks() + 1
         while True:
-            # The first client of a process leaves one block, the list of descriptors.
-            blocks = max(1, _collected_blocks())
             with fastlock.Client(proxy.url, **options) as client:
                 outcomes = [
                     _case(random, client, proxy, admin, next(names))
@@ -93,7 +108,7 @@ def cases(random):
                 proxy.cut()
                 wait_until(lambda c=client: _works(c, next(names)), 30, what="recovery")
             del client
-            wait_until(lambda b=blocks: _collected_blocks() <= b, 30, what="memory to be freed")
+            wait_until(lambda: _collected_blocks() <= blocks, 30, what="memory to be freed")
             proxy.commands.clear()
             yield from outcomes
 
