@@ -32,7 +32,7 @@ print(json.dumps(waits_s[1:]))  # The first includes connecting.
 
 @pytest.fixture(scope="module")
 def old():
-    return release.build()
+    return release.build("-O0")  # In half the time.
 
 
 @pytest.mark.parametrize(("new_kind", "old_kind"), PAIRS)

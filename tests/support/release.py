@@ -6,24 +6,31 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 COMMIT = "84b18d156bf05eb784ee8acad6cecd3987b91ecf"
 
 
 def _git(*arguments, cwd):
-    return subprocess.run(["git", *arguments], cwd=cwd, check=True, capture_output=True).stdout
+    done = subprocess.run(["git", *arguments], cwd=cwd, capture_output=True)
+    if done.returncode:
+        pytest.skip(f"0.1.0 is built from a clone with its history: {done.stderr.decode()}")
+    return done.stdout
 
 
-def build():
+def build(optimisation="-O3"):
     """The directory to import it from. It is built once for each interpreter."""
     root = Path(_git("rev-parse", "--show-toplevel", cwd=Path(__file__).parent).decode().strip())
-    place = root / ".tools" / f"0.1.0-{sys.implementation.cache_tag}"
+    place = root / ".tools" / f"0.1.0-{sys.implementation.cache_tag}{optimisation}"
     place.mkdir(parents=True, exist_ok=True)
     with open(place / "building", "w") as guard:
         fcntl.flock(guard, fcntl.LOCK_EX)
         if not any(place.glob("fastlock/_core*.so")):
             archive = _git("archive", COMMIT, cwd=root)
             subprocess.run(["tar", "-x"], cwd=place, input=archive, check=True)
-            command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
+            setup = place / "setup.py"
+            setup.write_text(setup.read_text().replace("-O3", optimisation))
+            command = [sys.executable, setup, "--quiet", "build_ext", "--inplace"]
             subprocess.run(command, cwd=place, env=environment(place), check=True)
     return place
 
