@@ -48,6 +48,11 @@ def win_through_queue(kind, client, rival, admin):
     return future.result(PATIENCE_S)
 
 
+def await_stop(process):
+    """Its other threads run on until one of them has taken the signal."""
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED | os.WNOWAIT)
+
+
 def time_of_turn(lock):
     return in_thread(take_and_release, lock, lambda _: time.monotonic())
 
@@ -68,6 +73,7 @@ def test_dead_waiters_cost_about_a_second_in_all(kind, fault, server, client, ri
         survivor = time_of_turn(KINDS[own_kind](rival, "job"))
         await_entries(admin, own_kind, "job", 1 if kind == "read" else VICTIMS + 1)
         os.kill(victims.pid, signal.SIGSTOP)
+        await_stop(victims)
         if fault == "killed in the queue":
             victims.kill()
             wait_until(
@@ -93,6 +99,7 @@ with get_lock(fastlock.Client(), "{kind}", "job") as hold:
     with program(source, url=server.url) as waiter:
         await_entries(admin, kind, "job", 1)
         with frozen(waiter):
+            await_stop(waiter)
             hold.unlock()
             usurper = KINDS[kind](client, "job").lock(wait=PATIENCE_S)
         # It reads the old offer, and asks again instead of believing it.

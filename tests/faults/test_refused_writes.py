@@ -7,7 +7,7 @@ import pytest
 
 import fastlock
 from fastlock.testing._server import claim_port
-from tests.faults.tools import KINDS, PATIENCE_S, start_waiter
+from tests.faults.tools import KINDS, PATIENCE_S, major_version, start_waiter
 from tests.support.observing import figure
 from tests.support.programs import in_thread
 from tests.support.replication import ask
@@ -16,6 +16,8 @@ from tests.support.waiting import wait_until
 
 @contextlib.contextmanager
 def too_few_replicas(server):
+    if major_version(server) < 7:
+        pytest.skip("early releases of Redis 6.2 let a script write without its replicas")
     ask(server, "CONFIG", "SET", "min-replicas-to-write", 1)
     yield "NOREPLICAS"
     ask(server, "CONFIG", "SET", "min-replicas-to-write", 0)
