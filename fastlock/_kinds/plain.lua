@@ -1,4 +1,4 @@
--- The plain and fenced lock's less frequent  Follows common.lua.
+-- The plain and fenced lock's less frequent actions. Follows common.lua.
 
 local function acquire(op)
   local left = call('pttl', op.name)

@@ -19,6 +19,7 @@ from tests.support.hot_name import (
     await_no_keys,
     entries,
     entries_key,
+    win_through_queue,
 )
 from tests.support.kinds import KINDS
 from tests.support.observing import wait_for_waiters
@@ -39,13 +40,6 @@ for _ in range({VICTIMS}):
 """
 
 each_kind = pytest.mark.parametrize("kind", ["plain", "fair", "write"])
-
-
-def win_through_queue(kind, client, rival, admin):
-    with KINDS[kind](rival, "job"):
-        future = in_thread(KINDS[kind](client, "job").lock, lease=PATIENCE_S)
-        await_entries(admin, kind, "job", 1)
-    return future.result(PATIENCE_S)
 
 
 def await_stop(process):

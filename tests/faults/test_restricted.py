@@ -10,18 +10,13 @@ import fastlock
 import fastlock.asyncio
 from fastlock.testing import RedisServer
 from tests.faults.tools import KINDS, exercise, major_version
-from tests.support.acl import LEAST_ACL, least_acl_for
+from tests.support.acl import LEAST_ACL, least_acl_for, url_for_user
 from tests.support.observing import wait_for_renewals
 from tests.support.programs import finish, program
 from tests.support.proxy import Proxy
 from tests.support.replication import REPLICATION_OPTIONS, Replicated, ask
 from tests.support.resp import encode
 from tests.support.waiting import wait_until
-
-
-def url_for_user(server, rule):
-    ask(server, "ACL", "SETUSER", "app", "on", ">secret", *rule.split())
-    return server.url.replace("//", "//app:secret@")
 
 
 def warnings(caplog, about):

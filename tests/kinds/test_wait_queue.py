@@ -6,7 +6,13 @@ import pytest
 
 import fastlock
 from tests.kinds.tools import PATIENCE_S, fill, is_free, take_and_release
-from tests.support.hot_name import QUEUED_KINDS, await_entries, await_no_keys, calls
+from tests.support.hot_name import (
+    QUEUED_KINDS,
+    await_entries,
+    await_no_keys,
+    calls,
+    win_through_queue,
+)
 from tests.support.observing import figure, wait_for_waiters
 from tests.support.programs import in_thread
 from tests.support.proxy import Proxy
@@ -35,16 +41,8 @@ def line_up(server, connect, admin):
 
 
 @pytest.fixture
-def holding(rival, admin, line_up):
-    """A hold that was won through the queue, and so is released through it."""
-
-    def take(kind, client):
-        with QUEUED_KINDS[kind](rival, "job"):
-            future = in_thread(QUEUED_KINDS[kind](client, "job").lock, lease=PATIENCE_S)
-            await_entries(admin, kind, "job", 1)
-        return future.result(PATIENCE_S)
-
-    return take
+def holding(rival, admin):
+    return lambda kind, client: win_through_queue(kind, client, rival, admin)
 
 
 @each_kind

@@ -6,18 +6,13 @@ import pytest
 
 from tests.faults.tools import major_version
 from tests.kinds.tools import PATIENCE_S
-from tests.support.acl import least_acl_for
+from tests.support.acl import least_acl_for, url_for_user
 from tests.support.cluster import Cluster
 from tests.support.hot_name import QUEUED_KINDS, await_no_keys, busy_pool, calls, count_in
 from tests.support.sentinel import SentinelSet
 
 MIXED = ["blocking", "asyncio"] * 3
 TURNS = 40
-
-
-def user_url(server, admin, rules):
-    admin.execute_command("ACL", "SETUSER", "worker", "on", ">secret", *rules.split())
-    return server.url.replace("//", "//worker:secret@")
 
 
 def calls_per_turn(pool, admins):
@@ -31,7 +26,7 @@ def calls_per_turn(pool, admins):
 @pytest.mark.parametrize("interfaces", [MIXED, ["gevent"] * 6], ids=["mixed", "gevent"])
 @pytest.mark.parametrize("kind", QUEUED_KINDS)
 def test_the_least_acl_gives_few_calls_a_turn(kind, interfaces, server, admin, tmp_path):
-    url = user_url(server, admin, least_acl_for(major_version(server)))
+    url = url_for_user(server, least_acl_for(major_version(server)))
     with busy_pool(url, kind, "hot", tmp_path / "count", interfaces) as pool:
         assert calls_per_turn(pool, [admin]) <= 3
         assert pool.stop() == count_in(tmp_path / "count")
@@ -67,7 +62,7 @@ def test_a_name_whose_braces_split_its_keys_works_without_the_queue(deployment, 
 @pytest.mark.parametrize("kind", QUEUED_KINDS)
 def test_an_acl_that_forbids_the_queues_keys_still_lets_all_work(kind, server, admin, tmp_path):
     keys = "~hot ~{hot}* ~redisson_* ~fastlock_fair_pulse:* ~fastlock_write_claim:*"
-    url = user_url(server, admin, least_acl_for(major_version(server)).replace("~*", keys))
+    url = url_for_user(server, least_acl_for(major_version(server)).replace("~*", keys))
     with busy_pool(url, kind, "hot", tmp_path / "count", MIXED[:3]) as pool:
         pool.await_turns(10)
         assert pool.stop() == count_in(tmp_path / "count")

@@ -1,5 +1,7 @@
 """The least ACL that gives full function. The docs quote it."""
 
+from tests.support.replication import ask
+
 LEAST_ACL = (
     "~* resetchannels &redisson_lock__channel:* &redisson_rwlock:* -@all "
     "+eval +evalsha +wait +info +ping +select +client|setname "
@@ -16,3 +18,8 @@ def least_acl_for(major_version):
     """Redis 6 rejects a rule that names a command it lacks."""
     unknown = SINCE_REDIS_7 if major_version < 7 else ()
     return " ".join(word for word in LEAST_ACL.split() if word not in unknown)
+
+
+def url_for_user(server, rule):
+    ask(server, "ACL", "SETUSER", "app", "on", ">secret", *rule.split())
+    return server.url.replace("//", "//app:secret@")

@@ -3,8 +3,8 @@
 import json
 from contextlib import contextmanager
 
-from tests.support.kinds import kinds
-from tests.support.programs import finish, program
+from tests.support.kinds import KINDS, kinds
+from tests.support.programs import finish, in_thread, program
 from tests.support.waiting import wait_until
 
 QUEUED_KINDS = kinds("plain", "fenced", "fair", "write")
@@ -116,6 +116,14 @@ def entries(admin, kind, name):
 
 def await_entries(admin, kind, name, count):
     wait_until(lambda: entries(admin, kind, name) == count, 30, what=f"{count} entries")
+
+
+def win_through_queue(kind, client, rival, admin):
+    """A hold of "job" that was won through the queue, and so is released through it."""
+    with KINDS[kind](rival, "job"):
+        future = in_thread(KINDS[kind](client, "job").lock, lease=30)
+        await_entries(admin, kind, "job", 1)
+    return future.result(30)
 
 
 def await_no_keys(admin):
