@@ -13,7 +13,7 @@ from pathlib import Path
 
 # Lowest first. A module belongs to the longest name that it begins with.
 LAYERS = [
-    "_types _errors _gevent _threads _workers _log _background",
+    "_types _errors _commands _ticket _gevent _threads _workers _log _background",
     "_core.base",
     "_core.engine",
     "_core.engine.net",

@@ -1,6 +1,6 @@
 """The blocking interface, for threads and gevent."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import Self, cast
 
 from fastlock._client import BaseClient
@@ -9,13 +9,18 @@ from fastlock._core import (
     BlockingLock,
     Close,
     Hold,
+    Interrupt,
     ReleaseMany,
     Steps,
     current_owner,
     make_options,
+    quiet_release,
     run_blocking,
 )
-from fastlock._kinds import plans
+from fastlock._kinds import plans, semaphore
+from fastlock._kinds.census import LockInfo
+from fastlock._kinds.info import info
+from fastlock._kinds.passing import Candidacy, adopted_target
 from fastlock._kinds.plain import PLAIN
 from fastlock._kinds.redlock import MajorityTarget
 from fastlock._kinds.striped import BaseStripedLock
@@ -43,9 +48,27 @@ class Lock(BlockingLock):
         """The seconds left on the server, or None if it is free."""
         return run_blocking(Steps(plans.remaining(self._target)))
 
+    def info(self) -> LockInfo | None:
+        """Who holds its name, what for and since when, or None if it is free."""
+        return run_blocking(Steps(info(self._target)))
+
     def force_unlock(self) -> bool:
         """Break it, whoever holds it, and wake its waiters. False if there was nothing to break."""
         return run_blocking(Steps(plans.force(self._target)))
+
+
+class Semaphore(Lock):
+    """A lock with a number of permits. Each hold has one, and none is re-entered."""
+
+    __slots__ = ()
+
+    def available(self) -> int:
+        """How many permits are free."""
+        return run_blocking(Steps(semaphore.available(self._target)))
+
+    def set_permits(self, permits: int) -> None:
+        """Change how many there are, for every client. Those who hold one keep it."""
+        run_blocking(Steps(semaphore.set_permits(self._target, permits)))
 
 
 class StripedLock(BaseStripedLock[Lock]):
@@ -55,17 +78,49 @@ class StripedLock(BaseStripedLock[Lock]):
         lease: Duration | None = None,
         max_hold: Duration | None = None,
         on_lost: Callable[[Hold], object] | None = None,
+        label: str | None = None,
     ) -> Hold | None:
         """Take a free stripe, or return None if all are busy. `hold.stripe` says which."""
-        options = make_options(False, 0, lease, max_hold, on_lost)
+        options = make_options(False, 0, lease, max_hold, on_lost, label=label)
         return cast(Hold | None, run_blocking(self._any.acquire(options)))
 
 
-class Client(BaseClient[Lock, StripedLock]):
+def _terms(candidacy: Candidacy) -> Generator[Hold, None, None]:
+    while term := run_blocking(Steps(candidacy.next_term())):
+        try:
+            yield cast(Hold, term)
+        finally:
+            run_blocking(quiet_release(term))
+
+
+class Client(BaseClient[Lock, StripedLock, Semaphore]):
     """Makes locks on one Redis deployment. Make one per process, and share it."""
 
     _lock_class = Lock
     _striped_class = StripedLock
+    _semaphore_class = Semaphore
+
+    def adopt(
+        self,
+        ticket: str,
+        *,
+        lease: Duration | None = None,
+        max_hold: Duration | None = None,
+        on_lost: Callable[[Hold], object] | None = None,
+        label: str | None = None,
+    ) -> Hold:
+        """Take over what `hold.detach` left. LockLost if it has expired or has been adopted."""
+        options = make_options(False, 0, lease, max_hold, on_lost, label=label)
+        return cast(Hold, run_blocking(adopted_target(self, ticket, options).acquire(options)))
+
+    def lead(
+        self, name: str, *, label: str | None = None, interrupt: Interrupt | None = None
+    ) -> Generator[Hold, None, None]:
+        """Yield a fenced hold each time this caller becomes the leader, until `interrupt` is set.
+
+        Each is released as the loop goes on or ends. Outages are ridden out.
+        """
+        return _terms(Candidacy(self, name, label, interrupt, awaited=False))
 
     def try_lock_many(
         self, names: Iterable[str], *, lease: Duration | None = None

@@ -22,16 +22,19 @@ from fastlock._kinds.fair import FAIR
 from fastlock._kinds.multi import MultiTarget
 from fastlock._kinds.plain import PLAIN
 from fastlock._kinds.read_write import READ, WRITE
+from fastlock._kinds.semaphore import permit_target
 from fastlock._metrics.files import GROUP_NAME_BYTES
 from fastlock._metrics.snapshot import DEFAULT_GROUP, Figures, Metrics
 from fastlock._service.runtimes import refuse_unsupported_runtime
 from fastlock._service.supervisor import Supervisor
 from fastlock._topology.address_parser import address_of
+from fastlock._topology.processes import ProcessDirectory
 from fastlock._topology.settings import Settings
 from fastlock._types import NEVER_NS, Duration, Server
 
 LockT = TypeVar("LockT", bound=BaseLock)
 StripedT = TypeVar("StripedT")
+SemaphoreT = TypeVar("SemaphoreT")
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
@@ -74,8 +77,9 @@ def _close_session(session_ref: weakref.ref[Session]) -> None:
         session.begin_closing()
 
 
-class BaseClient(ClientCore, Generic[LockT, StripedT]):
+class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
     _lock_class: type[LockT]
+    _semaphore_class: Callable[[Target], SemaphoreT]
     _striped_class: Callable[[ClientCore, str, int, type[LockT]], StripedT]
 
     def __init__(
@@ -122,6 +126,7 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
         place = f"{address}/{address.seeds[0].settings.get('db', 0)}"
         super().__init__(settings.prefix, settings.metric_groups, place, max_hold_ns)
         self._settings = settings
+        self._processes = ProcessDirectory(address)
 
     def __repr__(self) -> str:
         return f"<fastlock client of {self._place}>"
@@ -129,6 +134,9 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
     def _server_marks(self) -> set[str]:
         """Two clients that share one of these point at one server."""
         return {str(self._settings.address), *self._settings.server_ids}
+
+    def _process_directory(self) -> ProcessDirectory:
+        return self._processes
 
     def _start_session(self) -> Session:
         session = Supervisor(self._settings).session
@@ -180,6 +188,12 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
             self._named(name, WRITE, reentrant, fenced, token_ttl),
         )
 
+    def get_semaphore(
+        self, name: str, permits: int, *, idle_ttl: Duration | None = None
+    ) -> SemaphoreT:
+        """A lock with up to `permits` holders. A number that the server has already wins."""
+        return self._semaphore_class(permit_target(self, name, permits, idle_ttl))
+
     def get_multi_lock(self, *names_or_locks: str | LockT) -> LockT:
         """A lock that takes all of these or none."""
         return self._lock_class(MultiTarget(self, map(self._target_of, names_or_locks)))
@@ -203,6 +217,7 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
         min_hold: Duration | None = None,
         max_hold: Duration | None = None,
         on_busy: Callable[..., Any] | None = None,
+        label: str | None = None,
     ) -> Decorator:
         """Decorate a plain or async function so that one call per name runs at a time.
 
@@ -210,7 +225,7 @@ class BaseClient(ClientCore, Generic[LockT, StripedT]):
         `on_busy(*args, **kwargs)`, or None. `min_hold` keeps the name taken for that long from
         the start, even if the function returns or the process ends sooner.
         """
-        return exclusive(self, name, wait, min_hold, max_hold, on_busy)
+        return exclusive(self, name, wait, min_hold, max_hold, on_busy, label)
 
     def metrics(self) -> Metrics:
         """A snapshot of this client's figures in this process."""

@@ -1,5 +1,7 @@
 """What can go wrong. Busy, lost and unavailable are never reported as one another."""
 
+from typing import Any
+
 
 class FastlockError(Exception):
     """The base of fastlock's errors."""
@@ -23,6 +25,17 @@ class Interrupted(FastlockError):
 
 class Unavailable(FastlockError):
     """The server could not be reached, or refused, so nothing is known about the lock."""
+
+
+class OutcomeUnknown(Unavailable):
+    """A hold's commands may have run, or not. The hold has ended."""
+
+
+class CommandError(FastlockError):
+    """One of a hold's commands failed. Those before it stand, the rest did not run."""
+
+    index: int  # Of the one that failed, from 0.
+    replies: list[Any]  # Of those before it.
 
 
 class NameInUse(FastlockError):
@@ -76,5 +89,15 @@ def failure_of(outcome: str, name: str, problem: bytes | None, timeout_s: float)
             return FastlockError(f"the kind of lock {name!r} does not have this operation")
         case "UNSAFE":
             return UnsafeServer(cause)
+        case "MANY_SERVERS":
+            return ValueError(
+                f"a command cannot be guarded by lock {name!r}, since its keys may live on another "
+                "server: connect to Redis itself and not to a sharding proxy, with the right to "
+                "run INFO, or use a fencing token"
+            )
     cause = cause or f"no answer within {timeout_s:g} s"
+    if outcome == "UNKNOWN":
+        return OutcomeUnknown(
+            f"the commands under lock {name!r} may or may not have run, so it is given up: {cause}"
+        )
     return Unavailable(f"Redis is unavailable for lock {name!r}: {cause}")

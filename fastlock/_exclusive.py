@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterator
-from functools import wraps
+from functools import partial, wraps
 from string import Formatter
 from typing import Any
 
@@ -59,11 +59,13 @@ def exclusive(
     min_hold: Duration | None,
     max_hold: Duration | None,
     on_busy: Callable[..., Any] | None,
+    label: str | None,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     if callable(template):
         raise TypeError('exclusive needs a lock name: write @client.exclusive("sync:{user_id}")')
     placeholders = set(_placeholders(checked_name(template)))
-    make_options(False, wait, max_hold=max_hold, min_hold=min_hold)  # Bad durations fail now.
+    options = partial(make_options, wait=wait, max_hold=max_hold, min_hold=min_hold, label=label)
+    options(False)  # Bad arguments fail now.
     if on_busy is not None and not callable(on_busy):
         raise TypeError(f"on_busy must be a function, not {on_busy!r}")
 
@@ -88,7 +90,7 @@ def exclusive(
             arguments.apply_defaults()
             name = _NameFormatter().vformat(template, (), arguments.arguments)
             target = NamedTarget(client, name, PLAIN, reentrant=False)
-            return target.acquire(make_options(awaited, wait, max_hold=max_hold, min_hold=min_hold))
+            return target.acquire(options(awaited))
 
         def run_plain(*args: Any, **kwargs: Any) -> Any:
             if hold := run_blocking(attempt(args, kwargs)):

@@ -1,7 +1,7 @@
 """The asyncio interface. It has the blocking one's names, and whatever does I/O is awaited."""
 
-from collections.abc import Callable, Iterable
-from typing import Self
+from collections.abc import AsyncGenerator, Callable, Iterable
+from typing import Self, cast
 
 from fastlock._client import BaseClient
 from fastlock._core import (
@@ -9,22 +9,27 @@ from fastlock._core import (
     Acquisition,
     AwaitedLock,
     Close,
+    Interrupt,
     Operation,
     ReleaseMany,
     Steps,
     await_acquisition,
     current_owner,
     make_options,
+    quiet_release,
     run_awaited,
 )
 from fastlock._core import AsyncHold as Hold
-from fastlock._kinds import plans
+from fastlock._kinds import plans, semaphore
+from fastlock._kinds.census import LockInfo
+from fastlock._kinds.info import info
+from fastlock._kinds.passing import Candidacy, adopted_target
 from fastlock._kinds.plain import PLAIN
 from fastlock._kinds.redlock import MajorityTarget
 from fastlock._kinds.striped import BaseStripedLock
 from fastlock._types import Duration
 
-__all__ = ["Client", "Hold", "Lock", "RedLock", "StripedLock"]
+__all__ = ["Client", "Hold", "Lock", "RedLock", "Semaphore", "StripedLock"]
 
 
 class Lock(AwaitedLock):
@@ -48,9 +53,27 @@ class Lock(AwaitedLock):
         """The seconds left on the server, or None if it is free."""
         return run_awaited(Steps(plans.remaining(self._target)))
 
+    def info(self) -> Operation[LockInfo | None]:
+        """Who holds its name, what for and since when, or None if it is free."""
+        return run_awaited(Steps(info(self._target)))
+
     def force_unlock(self) -> Operation[bool]:
         """Break it, whoever holds it, and wake its waiters. False if there was nothing to break."""
         return run_awaited(Steps(plans.force(self._target)))
+
+
+class Semaphore(Lock):
+    """A lock with a number of permits. Each hold has one, and none is re-entered."""
+
+    __slots__ = ()
+
+    def available(self) -> Operation[int]:
+        """How many permits are free."""
+        return run_awaited(Steps(semaphore.available(self._target)))
+
+    def set_permits(self, permits: int) -> Operation[None]:
+        """Change how many there are, for every client. Those who hold one keep it."""
+        return run_awaited(Steps(semaphore.set_permits(self._target, permits)))
 
 
 class StripedLock(BaseStripedLock[Lock]):
@@ -61,17 +84,51 @@ class StripedLock(BaseStripedLock[Lock]):
         max_hold: Duration | None = None,
         on_lost: Callable[[Hold], object] | None = None,
         cancel_on_lost: bool = True,
+        label: str | None = None,
     ) -> Acquisition[Hold | None]:
         """Take a free stripe, or return None if all are busy. `hold.stripe` says which."""
-        options = make_options(True, 0, lease, max_hold, on_lost, None, cancel_on_lost)
+        options = make_options(True, 0, lease, max_hold, on_lost, None, cancel_on_lost, label=label)
         return await_acquisition(self._any, options)
 
 
-class Client(BaseClient[Lock, StripedLock]):
+async def _terms(candidacy: Candidacy) -> AsyncGenerator[Hold, None]:
+    while term := await run_awaited(Steps(candidacy.next_term())):
+        try:
+            yield cast(Hold, term)
+        finally:
+            await run_awaited(quiet_release(term))
+
+
+class Client(BaseClient[Lock, StripedLock, Semaphore]):
     """Makes locks on one Redis deployment. It is tied to no event loop."""
 
     _lock_class = Lock
     _striped_class = StripedLock
+    _semaphore_class = Semaphore
+
+    def adopt(
+        self,
+        ticket: str,
+        *,
+        lease: Duration | None = None,
+        max_hold: Duration | None = None,
+        on_lost: Callable[[Hold], object] | None = None,
+        cancel_on_lost: bool = True,
+        label: str | None = None,
+    ) -> Acquisition[Hold]:
+        """Take over what `hold.detach` left. LockLost if it has expired or has been adopted."""
+        options = make_options(True, 0, lease, max_hold, on_lost, None, cancel_on_lost, label=label)
+        adoption = await_acquisition(adopted_target(self, ticket, options), options)
+        return cast("Acquisition[Hold]", adoption)
+
+    def lead(
+        self, name: str, *, label: str | None = None, interrupt: Interrupt | None = None
+    ) -> AsyncGenerator[Hold, None]:
+        """Yield a fenced hold each time this caller becomes the leader, until `interrupt` is set.
+
+        Each is released as the loop goes on or ends. Outages are ridden out.
+        """
+        return _terms(Candidacy(self, name, label, interrupt, awaited=True))
 
     def try_lock_many(
         self, names: Iterable[str], *, lease: Duration | None = None

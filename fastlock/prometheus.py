@@ -52,7 +52,7 @@ _HISTOGRAMS = {
     "lock_hold_time": "Time from acquiring a lock to its release or loss.",
     "renewal_lag": "Time from a renewal falling due to its confirmation.",
 }
-_LOSS_CAUSES = ("gone", "unrenewed", "closed")
+_LOSS_CAUSES = ("gone", "unrenewed", "closed", "outcome_unknown")
 
 
 class Collector(BaseCollector):

@@ -36,6 +36,12 @@ def seconds_in(text: str) -> float:
     return seconds
 
 
+def count_in(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number from 1 up, not {text!r}")
+    return int(text)
+
+
 def add_lease_option(parser: argparse.ArgumentParser, meaning: str) -> None:
     parser.add_argument(
         "--watchdog-lease",

@@ -1,4 +1,4 @@
-"""Run a flash sale twice: without a lock, which oversells, and with one."""
+"""Run a flash sale without a lock, which oversells, then with redis-py's, and then with ours."""
 
 import argparse
 import math
@@ -9,18 +9,20 @@ import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from multiprocessing.connection import Connection as Pipe
-from typing import Any
 
-from fastlock._blocking import Client
-from fastlock._cli.common import Failure, add_eviction_option, print_table
-from fastlock._cli.servers import Connection, Masters
+import redis
+
+from fastlock._blocking import Client, Lock
+from fastlock._cli.common import Failure, add_eviction_option, count_in, print_table
 from fastlock._errors import FastlockError
 from fastlock._topology.address import Endpoint
 from fastlock._topology.address_parser import address_of
-from fastlock._topology.errors import ServerError
+from fastlock._topology.dial import redis_client
+from fastlock._topology.masters import TIMEOUT_S, Connection, Masters
 from fastlock.testing import RedisServer
 
 KEY_TTL_S = 3600  # So that a demo that is killed leaves nothing for good.
@@ -45,57 +47,70 @@ class Attempt:
     seconds: float
 
 
-def _at_least_one(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be a whole number from 1 up, not {text!r}")
-    return int(text)
-
-
 def describe(parser: argparse.ArgumentParser) -> None:
     for option, default, meaning in (
-        ("--processes", 4, "worker processes"),
-        ("--threads", 16, "buyers in each process"),
-        ("--stock", 1000, "items for sale"),
+        ("--processes", 16, "worker processes"),
+        ("--threads", 1, "buyers in each process"),
+        ("--stock", 5000, "items for sale"),
         ("--attempts", 10_000, "attempts to buy, in all"),
     ):
         text = f"{meaning} (default: {default})"
-        parser.add_argument(option, type=_at_least_one, default=default, metavar="N", help=text)
+        parser.add_argument(option, type=count_in, default=default, metavar="N", help=text)
     add_eviction_option(parser)
 
 
-def _buy(store: Connection, stock_key: str) -> bool:
+def _buy(sale: Sale, store: redis.Redis) -> bool:
     """A read and then a write, which is right only if nobody comes between the two."""
-    left = int(store.ask("GET", stock_key) or 0)
+    left = int(store.get(sale.stock_key) or 0)
     if left > 0:
-        store.ask("SET", stock_key, left - 1, "EX", KEY_TTL_S)
+        store.set(sale.stock_key, left - 1, ex=KEY_TTL_S)
     return left > 0
+
+
+def _buy_with_redis_py(sale: Sale, store: redis.Redis) -> bool:
+    with store.lock(sale.lock_name, timeout=30):
+        return _buy(sale, store)
+
+
+def _buy_with_fastlock(sale: Sale, lock: Lock) -> bool:
+    """The server runs both commands only while the lock is ours, and the second releases it."""
+    with lock as hold:
+        left = int(hold.execute("GET", sale.stock_key) or 0)
+        if left > 0:
+            hold.commit(("SET", sale.stock_key, left - 1, "EX", KEY_TTL_S))
+    return left > 0
+
+
+def _shop(buy: Callable[[], bool], count: int) -> list[Attempt]:
+    made = []
+    for _ in range(count):
+        started = time.perf_counter()
+        bought = buy()
+        made.append(Attempt(bought, time.perf_counter() - started))
+    return made
 
 
 def _work(sale: Sale, attempts: int, parent: Pipe) -> None:
     """One worker process. It answers each order from the parent with a round of buying."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends the workers.
-
-    def shop(store: Connection, count: int, guard: AbstractContextManager[Any]) -> list[Attempt]:
-        made = []
-        for _ in range(count):
-            started = time.perf_counter()
-            with guard:
-                bought = _buy(store, sale.stock_key)
-            made.append(Attempt(bought, time.perf_counter() - started))
-        return made
-
     with suppress(EOFError, ConnectionError), ExitStack() as stack:
         try:
             lock = stack.enter_context(sale.client()).get_lock(sale.lock_name)
-            lock.is_locked()  # Connects before the clock starts.
-            stores = [stack.enter_context(Connection(sale.master)) for _ in range(sale.threads)]
+            store = stack.enter_context(redis_client(sale.master, TIMEOUT_S))
+            lock.is_locked()  # These two connect before the clock starts.
+            store.get(sale.stock_key)
+            ways = {
+                "no lock": partial(_buy, sale, store),
+                "redis-py": partial(_buy_with_redis_py, sale, store),
+                "fastlock": partial(_buy_with_fastlock, sale, lock),
+            }
             buyers = stack.enter_context(ThreadPoolExecutor(sale.threads))
             parent.send([])
             while True:
-                guards = [lock if parent.recv() else nullcontext()] * sale.threads
-                trips = buyers.map(shop, stores, _shares(attempts, sale.threads), guards)
+                shop = partial(_shop, ways[parent.recv()])
+                trips = buyers.map(shop, _shares(attempts, sale.threads))
                 parent.send([attempt for trip in trips for attempt in trip])
-        except (FastlockError, ServerError) as error:
+        except (FastlockError, ValueError, redis.RedisError) as error:
             parent.send(str(error))
 
 
@@ -104,7 +119,8 @@ def _shares(total: int, parts: int) -> list[int]:
 
 
 def _start_workers(sale: Sale, options: argparse.Namespace, stack: ExitStack) -> list[Pipe]:
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
     pipes: list[Pipe] = []
     for attempts in _shares(options.attempts, options.processes):
         ours, theirs = context.Pipe()
@@ -131,11 +147,11 @@ def _gather(workers: list[Pipe]) -> list[Attempt]:
     return attempts
 
 
-def _run_round(workers: list[Pipe], locked: bool, stock: int) -> tuple[int, list[str]]:
+def _run_round(workers: list[Pipe], way: str, stock: int) -> tuple[int, list[str]]:
     """How many items were oversold, and the row to print."""
     started = time.perf_counter()
     for worker in workers:
-        worker.send(locked)
+        worker.send(way)
     attempts = _gather(workers)
     rate = len(attempts) / (time.perf_counter() - started)
     sold = sum(attempt.bought for attempt in attempts)
@@ -143,7 +159,7 @@ def _run_round(workers: list[Pipe], locked: bool, stock: int) -> tuple[int, list
     times = sorted(attempt.seconds for attempt in attempts)
     percentiles = (times[math.ceil(share * len(times)) - 1] for share in (0.5, 0.99, 0.999))
     return oversold, [
-        "fastlock" if locked else "no lock",
+        way,
         *(f"{number:.0f}" for number in (stock, sold, oversold, rate)),
         *(f"{seconds * 1000:.2f}" for seconds in percentiles),
     ]
@@ -161,27 +177,26 @@ def main(options: argparse.Namespace) -> int:
         # FASTLOCK_URL is passed over: it may well name a server that nobody wants loaded.
         url = _private_url(stack.enter_context) if options.url is None else options.url
         address = address_of(url)
-        stem = f"{options.prefix}fastlock-demo:{uuid.uuid4().hex}"
+        stem = f"{options.prefix}fastlock-demo:{{{uuid.uuid4().hex}}}"
         stock_key = f"{stem}:stock"
         master = Masters(address).of(stock_key.encode())
         sale = Sale(url, options.allow_eviction, master, f"{stem}:lock", stock_key, options.threads)
         lock = stack.enter_context(sale.client()).get_lock(sale.lock_name)
         lock.is_locked()  # An unfit server is refused before anything is written.
-        stack.callback(lock.force_unlock)
         store = stack.enter_context(Connection(master))
-        stack.callback(store.ask, "DEL", stock_key)
+        stack.callback(store.ask, "DEL", stock_key, sale.lock_name)
 
         print(
             f"Flash sale on {'a private server' if options.url is None else address}: "
-            f"{options.processes} processes x {options.threads} threads make "
+            f"{options.processes * options.threads} buyers in {options.processes} processes make "
             f"{options.attempts} attempts to buy {options.stock} items.\n",
             flush=True,
         )
         workers = _start_workers(sale, options, stack)
         rows = [["", "stock", "sold", "oversold", "attempts/s", "p50 ms", "p99 ms", "p99.9 ms"]]
-        for locked in (False, True):
+        for way in ("no lock", "redis-py", "fastlock"):
             store.ask("SET", stock_key, options.stock, "EX", KEY_TTL_S)
-            oversold, row = _run_round(workers, locked, options.stock)
+            oversold, row = _run_round(workers, way, options.stock)
             rows.append(row)
     print_table(rows)
     if oversold:

@@ -11,7 +11,6 @@ from typing import Literal, NamedTuple
 from fastlock._blocking import Client
 from fastlock._cli.common import Failure, add_lease_option, glob_escaped
 from fastlock._cli.rights import missing_rights
-from fastlock._cli.servers import TIMEOUT_S, Masters
 from fastlock._core import lease_ms
 from fastlock._errors import FastlockError, UnsafeServer, printable
 from fastlock._topology import cluster, sentinel
@@ -20,6 +19,7 @@ from fastlock._topology.address_parser import address_of
 from fastlock._topology.dial import DirectConnection
 from fastlock._topology.errors import CommandDenied, ServerError
 from fastlock._topology.handshake import Handshake, shake_hands
+from fastlock._topology.masters import TIMEOUT_S, Masters
 from fastlock._topology.server_info import ServerInfo
 
 OLDEST_VERSION = (6, 2)

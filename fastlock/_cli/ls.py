@@ -3,20 +3,22 @@
 import argparse
 import json
 import os
-import re
+import time
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import asdict
+from datetime import timedelta
 from typing import Any
 
 from fastlock._cli.common import glob_escaped, print_table
-from fastlock._cli.find_locks import FoundLock, locks_among
-from fastlock._cli.servers import Connection, Masters
+from fastlock._cli.readings import read_all
+from fastlock._kinds.census import Holder, LockInfo, read_lock, read_semaphore, with_processes
+from fastlock._kinds.semaphore import HOLDERS_KEY
 from fastlock._topology.address_parser import address_of
-from fastlock._topology.dial import as_text
-from fastlock._topology.errors import CommandDenied
+from fastlock._topology.masters import Connection, Masters
+from fastlock._topology.processes import processes_on
 
 KEYS_PER_SCAN = 500
-CONNECTION_NAME = re.compile(r" name=fastlock:([0-9a-f-]+):(\S*):([0-9]+) ")  # connection_name's.
+HEADINGS = ["NAME", "KIND", "COUNT", "LEFT", "SINCE", "WAITERS", "HOLDER", "LABEL"]
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
@@ -26,60 +28,76 @@ def describe(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print a JSON list")
 
 
-def _scan(connection: Connection, glob: bytes) -> Iterator[FoundLock]:
-    cursor = b"0"
-    while True:
+def _scan(connection: Connection, glob: bytes, of_type: str) -> Iterator[list[bytes]]:
+    cursor = b""
+    while cursor != b"0":
         cursor, keys = connection.ask(
-            "SCAN", cursor, "MATCH", glob, "COUNT", KEYS_PER_SCAN, "TYPE", "hash"
+            "SCAN", cursor or 0, "MATCH", glob, "COUNT", KEYS_PER_SCAN, "TYPE", of_type
         )
-        yield from locks_among(connection, keys)
-        if cursor == b"0":
-            return
+        yield keys
 
 
-def _processes(connection: Connection) -> dict[str, tuple[str, int]]:
-    """The host and pid of each connected client, by its id."""
-    with suppress(CommandDenied):
-        listing = as_text(connection.ask("CLIENT", "LIST"))
-        return {id_: (host, int(pid)) for id_, host, pid in CONNECTION_NAME.findall(listing)}
-    return {}
+def _semaphore_keys(connection: Connection, glob: bytes) -> list[bytes]:
+    """They are found by their holders, since a counter looks like any number."""
+    suffix = HOLDERS_KEY.suffix.encode()
+    keys = []
+    for opening, closing in ((b"{", b"}" + suffix), (b"", suffix)):
+        for page in _scan(connection, opening + glob + closing, "zset"):
+            for found in page:
+                key = found.removeprefix(opening).removesuffix(closing)
+                if HOLDERS_KEY.of(key) == found:
+                    keys.append(key)
+    # The names "a" and "{a}" have the same set, which is listed under the one that has a counter.
+    counters = connection.pipeline([("EXISTS", key) for key in keys])
+    return [key for key, exists in zip(keys, counters, strict=True) if exists == 1]
 
 
-def _record(lock: FoundLock, prefix: bytes, processes: dict[str, tuple[str, int]]) -> Any:
-    holders = []
-    for owner, count in sorted(lock.counts.items()):
-        host, pid = processes.get(owner.partition(":")[0], (None, None))
-        holders.append({"owner": owner, "count": count, "host": host, "pid": pid})
-    return {
-        "name": lock.key.removeprefix(prefix).decode(errors="backslashreplace"),
-        "kind": lock.kind,
-        "count": sum(lock.counts.values()),
-        "remaining": lock.remaining_s,
-        "holders": holders,
-    }
+def _locks_on(connection: Connection, glob: bytes) -> dict[bytes, LockInfo]:
+    locks: dict[bytes, LockInfo] = {}  # By key, since SCAN may give one twice.
+    for keys in _scan(connection, glob, "hash"):
+        locks |= read_all(connection, {key: read_lock(key) for key in keys})
+    keys = _semaphore_keys(connection, glob)
+    locks |= read_all(connection, {key: read_semaphore(key) for key in keys})
+    processes = processes_on(connection)
+    return {key: with_processes(lock, processes) for key, lock in locks.items()}
 
 
-def _row(record: Any) -> list[str]:
-    holders = dict.fromkeys(
-        f"{holder['host']} pid {holder['pid']}" if holder["pid"] else holder["owner"]
-        for holder in record["holders"]
-    )
-    left = "no expiry" if record["remaining"] is None else f"{record['remaining']:.1f}s"
-    return [record["name"], record["kind"], str(record["count"]), left, ", ".join(holders)]
+def _who(holder: Holder) -> str:
+    who = f"{holder.host} pid {holder.pid}" if holder.pid else holder.owner
+    return {"ticket": f"ticket from {who}", "min_hold": f"min_hold of {who}"}.get(holder.state, who)
+
+
+def _row(name: str, lock: LockInfo) -> list[str]:
+    since_s = min((holder.since for holder in lock.holders if holder.since), default=None)
+    return [
+        name,
+        lock.kind,
+        str(sum(holder.count for holder in lock.holders)),
+        "no expiry" if lock.remaining is None else f"{lock.remaining:.1f}s",
+        f"{timedelta(seconds=max(0, round(time.time() - since_s)))} ago" if since_s else "-",
+        str(lock.waiters),
+        ", ".join(dict.fromkeys(map(_who, lock.holders))),
+        ", ".join(dict.fromkeys(holder.label for holder in lock.holders if holder.label)),
+    ]
+
+
+def _record(name: str, lock: LockInfo) -> dict[str, Any]:
+    return {"name": name, "count": sum(holder.count for holder in lock.holders), **asdict(lock)}
 
 
 def main(options: argparse.Namespace) -> int:
     prefix = os.fsencode(options.prefix)
     glob = os.fsencode(glob_escaped(options.prefix) + options.pattern)
-    locks: dict[bytes, FoundLock] = {}  # By key, since SCAN may give one twice.
-    processes: dict[str, tuple[str, int]] = {}
+    locks: dict[bytes, LockInfo] = {}
     for endpoint in Masters(address_of(options.url)).endpoints:
         with Connection(endpoint) as connection:
-            locks.update((lock.key, lock) for lock in _scan(connection, glob))
-            processes |= _processes(connection)
-    records = [_record(locks[key], prefix, processes) for key in sorted(locks)]
+            locks |= _locks_on(connection, glob)
+    named = [
+        (key.removeprefix(prefix).decode(errors="backslashreplace"), locks[key])
+        for key in sorted(locks)
+    ]
     if options.json:
-        print(json.dumps(records, indent=2))
+        print(json.dumps([_record(*one) for one in named], indent=2))
     else:
-        print_table([["NAME", "KIND", "COUNT", "LEFT", "HOLDER"], *map(_row, records)])
+        print_table([HEADINGS, *(_row(*one) for one in named)])
     return 0

@@ -6,12 +6,9 @@ from dataclasses import dataclass
 from redis.exceptions import NoPermissionError
 
 from fastlock._core import tagged
-from fastlock._kinds.definition import (
-    LOCK_CHANNEL,
-    WAIT_QUEUE_KEY,
-    channel_prefixes,
-    helper_key_prefixes,
-)
+from fastlock._kinds import fair, read_write
+from fastlock._kinds.definition import LOCK_CHANNEL, NOTE_KEY, TOKEN_KEY, WAIT_QUEUE_KEY, HelperKey
+from fastlock._kinds.semaphore import HOLDERS_KEY, SEMAPHORE
 from fastlock._topology.dial import Command, DirectConnection
 
 
@@ -30,10 +27,20 @@ def _commands(key: bytes, *lines: str) -> dict[str, Command]:
     }
 
 
+def _keys(key: bytes, *helpers: HelperKey) -> dict[str, Command]:
+    return {
+        f"~{one.prefix}*" if one.prefix else f"~*{one.suffix}": ("pttl", one.of(key))
+        for one in helpers
+    }
+
+
+def _channels(key: bytes, *stems: str) -> dict[str, Command]:
+    return {f"&{stem}*": ("publish", tagged(stem.encode(), key), 0) for stem in stems}
+
+
 def _needs(key: bytes, clustered: bool, may_delete: bool) -> list[Need]:
     # Rights are checked before a command runs, so the probes are made to change nothing: they
     # find no key, or have an argument too many.
-    channels = {f"&{stem}*": tagged(stem.encode(), key) for stem in channel_prefixes}
     plain = _commands(
         key,
         *("eval return 0", "evalsha 0 0", "pttl K", "pexpire K 1", "del K", "hset K a b c"),
@@ -47,11 +54,12 @@ def _needs(key: bytes, clustered: bool, may_delete: bool) -> list[Need]:
     )
     if may_delete:  # These two cannot help writing.
         other_kinds |= _commands(key, "hsetnx K a 1", "rpush K a", "del K")
-    other_kinds |= {
-        f"~{stem}*": ("pttl", tagged(stem.encode(), key)) for stem in helper_key_prefixes
-    }
+    other_kinds |= _keys(key, TOKEN_KEY, *fair.KEYS.values(), *read_write.KEYS.values())
     other_kinds["~*:rwlock_timeout:*"] = ("pttl", tagged(b"", key) + b":0:rwlock_timeout:1")
-    waking: dict[str, Command] = {rule: ("publish", name, 0) for rule, name in channels.items()}
+    queue = _keys(key, HelperKey(WAIT_QUEUE_KEY))
+    permits = _commands(key, "zrange K 0 0", "zremrangebyscore K 0 0") | _keys(key, HOLDERS_KEY)
+    describing = _commands(key, "hscan K 0", "zscan K 0") | _keys(key, NOTE_KEY)
+    waking = _channels(key, LOCK_CHANNEL, read_write.CHANNEL_PREFIX, SEMAPHORE.channel_prefix)
     channel = tagged(LOCK_CHANNEL.encode(), key)
     waking["+unsubscribe"] = ("unsubscribe", channel)
     if clustered:
@@ -66,11 +74,9 @@ def _needs(key: bytes, clustered: bool, may_delete: bool) -> list[Need]:
             False,
             {"+client|setname": ("client", "setname", "fastlock-doctor")},
         ),
-        Need(
-            "each release wakes every waiting process",
-            False,
-            {f"~{WAIT_QUEUE_KEY}*": ("pttl", tagged(f"{WAIT_QUEUE_KEY}queue:".encode(), key))},
-        ),
+        Need("semaphores cannot work", False, permits | queue),
+        Need("labels and lock.info() cannot work", False, describing),
+        Need("each release wakes every waiting process", False, queue),
         Need("waiters poll", False, waking),
     ]
 

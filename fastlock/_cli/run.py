@@ -11,11 +11,13 @@ from fastlock._cli.common import (
     add_eviction_option,
     add_lease_option,
     complain,
+    count_in,
     seconds_in,
 )
-from fastlock._core import Hold, NamedTarget, make_options, run_blocking
+from fastlock._core import Hold, NamedTarget, make_options, max_label_bytes, run_blocking
 from fastlock._errors import Interrupted, LockLost, Unavailable
 from fastlock._kinds.plain import PLAIN
+from fastlock._kinds.semaphore import permit_target
 
 
 def _exit_status(text: str) -> int:
@@ -45,8 +47,30 @@ def describe(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="keep the name taken for so long from the start, even if the command ends sooner",
     )
+    add(
+        "--max-hold",
+        type=seconds_in,
+        metavar="SECONDS",
+        help="stop renewing after so long, which ends the command when the lease runs out",
+    )
+    add("--permits", type=count_in, metavar="N", help="let up to N commands run, as a semaphore")
+    add("--fenced", action="store_true", help="give the command a fencing token in FASTLOCK_TOKEN")
     add_lease_option(parser, "how long the lock outlasts a machine that dies")
     add_eviction_option(parser)
+
+
+def _label_of(program: str) -> str:
+    """Without its arguments, which may hold secrets."""
+    name = os.path.basename(program).encode(errors="replace")
+    return name[:max_label_bytes].decode(errors="ignore")
+
+
+def _target(client: Client, options: argparse.Namespace) -> NamedTarget:
+    if options.permits is None:
+        return NamedTarget(client, options.name, PLAIN, fenced=options.fenced)
+    if options.fenced or options.min_hold is not None:
+        raise Failure("--permits goes with neither --fenced nor --min-hold", os.EX_USAGE)
+    return permit_target(client, options.name, options.permits)
 
 
 def main(options: argparse.Namespace) -> int:
@@ -55,7 +79,9 @@ def main(options: argparse.Namespace) -> int:
         False,
         0 if options.nonblock else options.wait,
         interrupt=signals.interrupt,
+        max_hold=options.max_hold,
         min_hold=options.min_hold,
+        label=_label_of(options.command[0]),
     )
     with Client(
         options.url,
@@ -64,12 +90,14 @@ def main(options: argparse.Namespace) -> int:
         allow_eviction=options.allow_eviction,
     ) as client:
         try:
-            job = NamedTarget(client, options.name, PLAIN).acquire(acquire_options)
+            job = _target(client, options).acquire(acquire_options)
             hold = cast(Hold | None, run_blocking(job))
         except Interrupted:
             return 128 + signals.first
         if hold is None:
             return int(options.conflict_exit_code)
+        if options.fenced:
+            os.environ["FASTLOCK_TOKEN"] = str(hold.token)
         try:
             with hold, Child(options.command) as child:
                 status = child.supervise(signals, hold)

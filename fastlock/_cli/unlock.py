@@ -5,34 +5,61 @@ import os
 
 from fastlock._blocking import Client
 from fastlock._cli.common import Failure
-from fastlock._cli.find_locks import locks_among
-from fastlock._cli.servers import Connection, Masters
+from fastlock._cli.readings import read_all
+from fastlock._core import Evict, NamedTarget, Steps, run_blocking
 from fastlock._errors import NameInUse
+from fastlock._kinds import plans
+from fastlock._kinds.census import LockInfo, field_of, read_lock, read_semaphore
+from fastlock._kinds.definition import kinds
+from fastlock._kinds.read_write import WRITER_SUFFIX
 from fastlock._topology.address_parser import address_of
+from fastlock._topology.masters import Connection, Masters
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="the lock's name, which is not a pattern")
-    parser.add_argument("--force", action="store_true", help="required: the holder may be at work")
+    add = parser.add_argument
+    add("name", metavar="NAME", help="the lock's name, which is not a pattern")
+    add("--force", action="store_true", help="break every hold, though its holder may be at work")
+    add("--owner", help="break only this hold, as 'fastlock ls --json' names it")
+
+
+def _look_up(options: argparse.Namespace) -> LockInfo | None:
+    key = (options.prefix + options.name).encode()
+    with Connection(Masters(address_of(options.url)).of(key)) as connection:
+        for reading in (read_lock, read_semaphore):
+            if found := read_all(connection, {key: reading(key)}):
+                return found[key]
+    return None
+
+
+def _break_one(client: Client, name: str, found: LockInfo | None, owner: str) -> None:
+    if found and owner in {holder.owner for holder in found.holders}:
+        is_reader = found.kind == "write" and not owner.endswith(WRITER_SUFFIX)
+        target = NamedTarget(client, name, kinds["read" if is_reader else found.kind])
+        if run_blocking(Evict(target, field_of(owner))):
+            return
+    raise Failure(f"{name!r} is not held by {owner!r}")
+
+
+def _break_all(client: Client, name: str, found: LockInfo | None) -> None:
+    # The waiters of each kind listen on a channel of their own.
+    target = NamedTarget(client, name, kinds[found.kind if found else "plain"])
+    try:
+        if not run_blocking(Steps(plans.force(target))):
+            raise Failure(f"{name!r} is not locked")
+    except NameInUse:
+        problem = f"{name!r} is a key that is not a lock, so it was left alone"
+        raise Failure(problem, os.EX_DATAERR) from None
 
 
 def main(options: argparse.Namespace) -> int:
     name = options.name
-    if not options.force:
+    if not options.force and options.owner is None:
         raise Failure(f"the holder of {name!r} may still be at work: add --force", os.EX_USAGE)
     with Client(options.url, prefix=options.prefix, allow_eviction=True) as client:
-        # The waiters of each kind listen on a channel of their own.
-        sides = client.get_read_write_lock(name)
-        locks = {"read": sides.read, "write": sides.write, "fair": client.get_fair_lock(name)}
-        key = (options.prefix + name).encode()
-        with Connection(Masters(address_of(options.url)).of(key)) as connection:
-            kind = next((found.kind for found in locks_among(connection, [key])), "plain")
-        try:
-            broken = locks.get(kind, client.get_lock(name)).force_unlock()
-        except NameInUse:
-            problem = f"{name!r} is a key that is not a lock, so it was left alone"
-            raise Failure(problem, os.EX_DATAERR) from None
-    if not broken:
-        raise Failure(f"{name!r} is not locked")
+        if options.owner is None:
+            _break_all(client, name, _look_up(options))
+        else:
+            _break_one(client, name, _look_up(options), options.owner)
     print(f"unlocked {name!r}")
     return 0

@@ -2,7 +2,8 @@
 
 from fastlock._core.api.acquire import Busy, NamedTarget, target_of
 from fastlock._core.api.bulk import AcquireMany, ReleaseMany, at_most
-from fastlock._core.api.calls import Close, Pause, Query
+from fastlock._core.api.calls import Close, Evict, Pause, Promise, Query
+from fastlock._core.api.guarded import Read
 from fastlock._core.api.handles import AsyncHold, Hold
 from fastlock._core.api.hold import BaseHold
 from fastlock._core.api.kind import Kind, lock_channel, tagged, twin_suffix
@@ -21,9 +22,10 @@ from fastlock._core.api.options import (
     duration_ns,
     lease_ms,
     make_options,
+    max_label_bytes,
     monotonic_ns,
 )
-from fastlock._core.api.release import Extend
+from fastlock._core.api.release import Extend, quiet_release
 from fastlock._core.api.session import Session, close_in_children, close_private
 from fastlock._core.api.target import ClientCore, Target, checked_name
 from fastlock._core.engine.events import EventKind

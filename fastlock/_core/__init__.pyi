@@ -1,7 +1,7 @@
 import enum
 import mmap
 import socket
-from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable
+from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Generic, NoReturn, Self, TypeAlias, TypeVar, final
@@ -15,6 +15,8 @@ _T_co = TypeVar("_T_co", covariant=True)
 _Type: TypeAlias = type[BaseException] | None
 _Error: TypeAlias = BaseException | None
 _Trace: TypeAlias = TracebackType | None
+_Argument: TypeAlias = bytes | bytearray | memoryview | str | int | float
+_Command: TypeAlias = tuple[_Argument, ...] | list[Any]
 
 METRICS_BYTES: int
 METRICS_BUCKET_COUNT: int
@@ -22,6 +24,7 @@ METRICS_MAX_GROUPS: int
 METRICS_SUB_BUCKET_BITS: int
 deadline_variable: ContextVar[int]
 lock_channel: str
+max_label_bytes: int
 twin_suffix: str
 
 class Distribution(enum.IntEnum):
@@ -41,11 +44,12 @@ class Counter(enum.IntEnum):
     LOCK_LOSSES_GONE = 3
     LOCK_LOSSES_UNRENEWED = 4
     LOCK_LOSSES_CLOSED = 5
-    LOCK_TIMEOUTS = 6
-    REQUEST_TIMEOUTS = 7
-    RENEWALS = 8
-    HAND_OVERS = 9
-    RECONNECTIONS = 10
+    LOCK_LOSSES_OUTCOME_UNKNOWN = 6
+    LOCK_TIMEOUTS = 7
+    REQUEST_TIMEOUTS = 8
+    RENEWALS = 9
+    HAND_OVERS = 10
+    RECONNECTIONS = 11
 
 class Operand(enum.IntEnum):
     FIELD = 0
@@ -56,27 +60,43 @@ class Operand(enum.IntEnum):
     WILL_WAIT = 5
     PREDECESSOR = 6
     WAITED_MS = 7
-    TOKEN_TTL_MS = 8
-    ATTEMPT = 9
-    CHOICE = 10
-    WRITER = 11
-    FINGERPRINT = 12
+    HELD_MS = 8
+    NOTE_TEXT = 9
+    TICKET = 10
+    TICKET_END_MS = 11
+    PERMITS = 12
+    IDLE_TTL_MS = 13
+    TOKEN_TTL_MS = 14
+    ATTEMPT = 15
+    CHOICE = 16
+    WRITER = 17
+    FINGERPRINT = 18
 
 class Verb(enum.IntEnum):
-    RELEASE = 0
-    RELEASE_TO_QUEUE = 1
-    LINGER = 2
-    HAND_OVER = 3
-    LEAVE = 4
-    REENTER = 5
-    ACQUIRE = 6
-    ACQUIRE_IN_QUEUE = 7
-    RENEW = 8
-    EXTEND = 9
-    INSPECT = 10
-    FORCE = 11
-    PAUSE = 12
-    AWAIT_CLOSE = 13
+    EXECUTE = 0
+    COMMIT = 1
+    COMMIT_TO_QUEUE = 2
+    RELEASE = 3
+    RELEASE_TO_QUEUE = 4
+    LINGER = 5
+    DETACH = 6
+    RESTORE = 7
+    HAND_OVER = 8
+    LEAVE = 9
+    REENTER = 10
+    ACQUIRE = 11
+    ACQUIRE_IN_QUEUE = 12
+    ADOPT = 13
+    NOTE = 14
+    RENEW = 15
+    EXTEND = 16
+    INSPECT = 17
+    READ = 18
+    COUNT_FREE = 19
+    RESIZE = 20
+    FORCE = 21
+    PAUSE = 22
+    AWAIT_CLOSE = 23
 
 class ConnectionRole(enum.IntEnum):
     RENEWING = 0
@@ -95,6 +115,9 @@ class Outcome(enum.IntEnum):
     CLOSED = 8
     CANCELLED = 9
     UNDEFINED_VERB = 10
+    UNKNOWN = 11
+    FOREIGN_KEY = 12
+    MANY_SERVERS = 13
 
 class EventKind(enum.IntEnum):
     HOLD_LOST = 0
@@ -126,6 +149,7 @@ class Kind:
         has_channel_per_waiter: bool = False,
         is_shared: bool = False,
         is_alternative: bool = False,
+        permits_suffix: bytes | None = None,
     ) -> Self: ...
     @property
     def name(self) -> str: ...
@@ -133,6 +157,8 @@ class Kind:
     def channel_prefix(self) -> str: ...
     @property
     def strength(self) -> int: ...
+    @property
+    def permits_suffix(self) -> bytes | None: ...
     def set_script(
         self,
         verb: Verb,
@@ -141,11 +167,11 @@ class Kind:
         source: bytes,
         sha: bytes,
         action: bytes,
-        keys: list[tuple[bytes, bool]],
+        keys: list[tuple[bytes, bytes, bool, bool]],
         operands: list[Operand],
     ) -> None: ...
 
-def tagged(prefix: bytes, key: bytes) -> bytes: ...
+def tagged(prefix: bytes, key: bytes, is_unique: bool = False) -> bytes: ...
 def monotonic_ns() -> int: ...
 def duration_ns(
     duration: Duration, what: str, may_be_endless: bool = ..., least_s: float = ...
@@ -176,6 +202,7 @@ class Interrupt:
 
 @final
 class AcquireOptions:
+    is_term: bool
     @property
     def owner(self) -> Owner: ...
     @property
@@ -183,6 +210,7 @@ class AcquireOptions:
     @property
     def lease_ms(self) -> int: ...
     def for_member(self, deadline_ns: int, majority_key: Hashable = None) -> AcquireOptions: ...
+    def adopt(self, field: bytes, end_ms: int) -> None: ...
 
 def make_options(
     awaited: bool,
@@ -194,6 +222,7 @@ def make_options(
     cancel_on_lost: bool = ...,
     raises_when_busy: bool = ...,
     min_hold: Duration | None = None,
+    label: str | None = None,
 ) -> AcquireOptions: ...
 
 @final
@@ -202,6 +231,7 @@ class Session:
         cls,
         *,
         client_id: bytes,
+        process: bytes,
         lease_ms: int,
         timeout_ns: int,
         retry_ns: int,
@@ -259,6 +289,7 @@ class ClientCore:
     def _place(self) -> str: ...
     def _session(self) -> Session: ...
     def _server_marks(self) -> set[str]: ...
+    def _process_directory(self) -> Any: ...
 
 @disjoint_base
 class Target:
@@ -284,7 +315,12 @@ class NamedTarget(Target):
         fenced: bool = ...,
         token_ttl_ms: int = ...,
         stripe: int | None = None,
+        permits: int = ...,
+        idle_ttl_ms: int = ...,
     ) -> None: ...
+    permits: int
+    @property
+    def idle_ttl_ms(self) -> int: ...
     @property
     def kind(self) -> Kind: ...
     @property
@@ -313,6 +349,18 @@ class Query(Job[int]):
     def __new__(cls, target: NamedTarget, verb: Verb, fingerprint: int = ...) -> Self: ...
 
 @final
+class Read(Job[Any]):
+    def __new__(cls, target: NamedTarget, command: Sequence[_Argument]) -> Self: ...
+
+@final
+class Evict(Job[bool]):
+    def __new__(cls, target: NamedTarget, field: bytes) -> Self: ...
+
+@final
+class Promise(Job[None]):
+    def fulfil(self) -> None: ...
+
+@final
 class Pause(Job[None]):
     def __new__(cls, client: ClientCore, until_ns: int) -> Self: ...
 
@@ -337,6 +385,7 @@ class Combine(Job[BaseHold | None]):
         holds: list[BaseHold],
         quorum: int,
         joining: list[Job[BaseHold | None]],
+        is_majority: bool,
     ) -> Self: ...
 
 @final
@@ -349,6 +398,7 @@ class AcquireMany(Job[list[Any]]):
 class ReleaseMany(Job[None]):
     def __new__(cls, holds: Iterable[BaseHold | None]) -> Self: ...
 
+def quiet_release(hold: BaseHold) -> Job[None]: ...
 def run_blocking(job: Job[_T]) -> _T: ...
 
 @disjoint_base
@@ -396,6 +446,10 @@ class BaseHold:
 class Hold(BaseHold):
     def unlock(self) -> None: ...
     def extend(self, *, lease: Duration) -> None: ...
+    def execute(self, *command: _Argument) -> Any: ...
+    def commit(self, *commands: _Command) -> list[Any]: ...
+    def detach(self, *, lease: Duration) -> str: ...
+    def wait_lost(self, timeout: Duration | None = None) -> bool: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, kind: _Type, error: _Error, traceback: _Trace) -> None: ...
 
@@ -403,6 +457,10 @@ class Hold(BaseHold):
 class AsyncHold(BaseHold):
     def unlock(self) -> Operation[None]: ...
     def extend(self, *, lease: Duration) -> Operation[None]: ...
+    def execute(self, *command: _Argument) -> Operation[Any]: ...
+    def commit(self, *commands: _Command) -> Operation[list[Any]]: ...
+    def detach(self, *, lease: Duration) -> Operation[str]: ...
+    def wait_lost(self, timeout: Duration | None = None) -> Operation[bool]: ...
     async def __aenter__(self) -> Self: ...
     def __aexit__(self, kind: _Type, error: _Error, traceback: _Trace) -> Operation[None]: ...
 
@@ -423,6 +481,7 @@ class BlockingLock(BaseLock):
         max_hold: Duration | None = None,
         on_lost: Callable[[Hold], object] | None = None,
         interrupt: Interrupt | None = None,
+        label: str | None = None,
     ) -> Hold: ...
     def try_lock(
         self,
@@ -432,6 +491,7 @@ class BlockingLock(BaseLock):
         max_hold: Duration | None = None,
         on_lost: Callable[[Hold], object] | None = None,
         interrupt: Interrupt | None = None,
+        label: str | None = None,
     ) -> Hold | None: ...
     def unlock(self) -> None: ...
     def __enter__(self) -> Hold: ...
@@ -447,6 +507,7 @@ class AwaitedLock(BaseLock):
         on_lost: Callable[[AsyncHold], object] | None = None,
         interrupt: Interrupt | None = None,
         cancel_on_lost: bool = True,
+        label: str | None = None,
     ) -> Acquisition[AsyncHold]: ...
     def try_lock(
         self,
@@ -457,6 +518,7 @@ class AwaitedLock(BaseLock):
         on_lost: Callable[[AsyncHold], object] | None = None,
         interrupt: Interrupt | None = None,
         cancel_on_lost: bool = True,
+        label: str | None = None,
     ) -> Acquisition[AsyncHold | None]: ...
     def unlock(self) -> Operation[None]: ...
     def __aenter__(self) -> Operation[AsyncHold]: ...

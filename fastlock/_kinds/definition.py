@@ -3,17 +3,15 @@
 from collections.abc import Mapping
 from functools import cache
 from hashlib import sha1
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
-from fastlock._core import Kind, Operand, Verb, lock_channel, twin_suffix
+from fastlock._core import Kind, Operand, Verb, lock_channel, tagged, twin_suffix
 from fastlock._kinds.linker import body_in, link
 
 LOCK_CHANNEL = lock_channel
-TOKEN_KEY = "redisson_lock_token:"
 # An owner in a lock's hash. Written so that Lua and `re` read it alike.
 OWNER_PATTERN = "[-]".join(["[0-9a-fA-F]+"] * 5) + ":[-]?[0-9]+"
 
-# Helper keys that begin with this are never shared by two names, as Redisson's can be.
 WAIT_QUEUE_KEY = "fastlock_wait:"
 # What the Lua files may use of the above, by the name that it has there.
 _LUA_CONSTANTS = {
@@ -22,11 +20,29 @@ _LUA_CONSTANTS = {
     "TWIN_SUFFIX": repr(twin_suffix),
 }
 
-# Of every kind that is defined, for whatever has to cover them all.
-channel_prefixes: dict[str, None] = {}
-helper_key_prefixes: dict[str, None] = {}
+kinds: dict[str, Kind] = {}  # All that are defined, by name.
 
 _LUA_OF_OPERAND = {Operand.LEASE_MS: "tonumber({})", Operand.WILL_WAIT: "{} == '1'"}
+
+
+class HelperKey(NamedTuple):
+    """The prefix, the lock's key with its braces, and the suffix."""
+
+    prefix: str
+    suffix: str = ""
+    has_field: bool = False  # The hold's field follows.
+
+    @property
+    def is_unique(self) -> bool:
+        """Whether no two names share it, as they can Redisson's."""
+        return self.prefix.startswith((WAIT_QUEUE_KEY, NOTE_KEY.prefix))
+
+    def of(self, key: bytes) -> bytes:
+        return tagged(self.prefix.encode(), key, self.is_unique) + self.suffix.encode()
+
+
+TOKEN_KEY = HelperKey("redisson_lock_token:")
+NOTE_KEY = HelperKey("fastlock_note:", ":", has_field=True)
 
 
 class Script(NamedTuple):
@@ -38,13 +54,18 @@ class Script(NamedTuple):
 
     files: tuple[str, ...]  # Linked, after lua/hash.lua.
     operands: tuple[Operand, ...]
-    keys: tuple[tuple[str, str], ...] = ()  # The name and the prefix of each helper key.
+    keys: tuple[tuple[str, HelperKey], ...] = ()  # With the name of each.
     action: str = ""  # See `action`. Without one, the last file is the script's body.
+    commits: bool = False  # One operation, whose action follows a caller's commands.
 
     def fenced(self) -> "Script":
         """The same, for a script that makes a new holder and must give it a token."""
         operands = tuple(dict.fromkeys([*self.operands, Operand.TOKEN_TTL_MS]))
         return self._replace(operands=operands, keys=(*self.keys, ("token_key", TOKEN_KEY)))
+
+    def committing(self) -> "Script":
+        """The same, for a release that comes after the commands of lua/guarded.lua."""
+        return self._replace(files=(*self.files, "lua/guarded.lua"), commits=True)
 
     def source(self) -> bytes:
         libraries = ["lua/hash.lua", *self.files]
@@ -59,19 +80,24 @@ class Script(NamedTuple):
             f"{one.name.lower()} = {_LUA_OF_OPERAND.get(one, '{}').format(f'ARGV[arg + {at}]')}"
             for at, one in enumerate(self.operands, 1)
         ]
+        op = f"{{{', '.join(keys + operands)}}}"
+        if self.commits:
+            return f"""local key, arg = 0, 0
+return run_commands({len(operands) + 1}, {self.action}, {op})"""
         return f"""local answers = {{}}
 for index = 0, #KEYS / {len(keys)} - 1 do
   local key, arg = index * {len(keys)}, index * {len(operands)}
-  local answer = {self.action}({{{", ".join(keys + operands)}}})
+  local answer = {self.action}({op})
   if #KEYS == {len(keys)} then return answer end
   answers[index + 1] = answer
 end
 return answers"""
 
 
-def action(
-    files: str, name: str, *operands: Operand, keys: Mapping[str, str] | None = None
-) -> Script:
+Keys: TypeAlias = Mapping[str, HelperKey]
+
+
+def action(files: str, name: str, *operands: Operand, keys: Keys | None = None) -> Script:
     """A script that calls the Lua function `<name>(op)`, per operation.
 
     That function is in lua/common.lua or in one of `files`, which are separated by spaces.
@@ -81,10 +107,29 @@ def action(
     return Script((*shared, *files.split()), operands, tuple((keys or {}).items()), name)
 
 
+def ticket_scripts(
+    files: str = "", *operands: Operand, keys: Keys | None = None
+) -> dict[Verb, Script]:
+    """For a kind whose holds can be detached."""
+    files, moving = f"{files} lua/tickets.lua", (Operand.FIELD, Operand.TICKET, *operands)
+    return {
+        Verb.DETACH: action(files, "detach", *moving, Operand.LEASE_MS, keys=keys),
+        Verb.ADOPT: action(files, "adopt", *moving, Operand.LEASE_MS, keys=keys),
+        Verb.RESTORE: action(files, "restore", *moving, Operand.TICKET_END_MS, keys=keys),
+    }
+
+
+def note_script(files: str = "", keys: Keys | None = None) -> Script:
+    operands = (Operand.FIELD, Operand.LEASE_MS, Operand.HELD_MS, Operand.NOTE_TEXT)
+    return action(
+        f"{files} lua/note.lua", "note", *operands, keys={**(keys or {}), "note": NOTE_KEY}
+    )
+
+
 def queue_scripts(
     files: str,
     side: str,
-    keys: Mapping[str, str],
+    keys: Keys,
     *,
     acquire: tuple[Operand, ...] = (),
     release: tuple[Operand, ...] = (),
@@ -121,6 +166,11 @@ FIELD_UPKEEP = {
 }
 INSPECT = action("", "inspect")
 
+_RUN_COMMANDS = Script(("lua/token.lua", "lua/guarded.lua", "lua/execute.lua"), ())
+_OF_EVERY_KIND = {Verb.EXECUTE: _RUN_COMMANDS, Verb.READ: _RUN_COMMANDS, Verb.NOTE: note_script()}
+_COMMIT_OF_RELEASE = {Verb.RELEASE: Verb.COMMIT, Verb.RELEASE_TO_QUEUE: Verb.COMMIT_TO_QUEUE}
+_GRANTING = (Verb.ACQUIRE, Verb.ACQUIRE_IN_QUEUE, Verb.HAND_OVER, Verb.ADOPT)
+
 
 @cache
 def _source_and_sha(script: Script) -> tuple[bytes, bytes]:
@@ -131,30 +181,40 @@ def _source_and_sha(script: Script) -> tuple[bytes, bytes]:
 def define(
     kind: Kind, scripts: Mapping[Verb, Script], fenced: Mapping[Verb, Script] | None = None
 ) -> Kind:
-    """Give a kind its scripts. With `fenced=True` it uses those of `fenced` in their place.
+    """Give a kind its scripts. Unless `fenced` is None it can be fenced, and then uses those first.
 
-    A verb that has no script is an error, except that HAND_OVER and the wait queue's two are then
-    never tried.
+    A verb that has no script is an error, except that HAND_OVER, the wait queue's two and COMMIT
+    are then never tried. A release that is an action also serves COMMIT.
     """
     if missing := {Verb.ACQUIRE, Verb.RENEW, Verb.RELEASE} - scripts.keys():
         raise ValueError(f"the {kind.name} lock needs a script for {min(missing).name}")
-    channel_prefixes[kind.channel_prefix] = None
-    variants = {False: scripts, True: {**scripts, **fenced} if fenced else {}}
-    for is_fenced, by_verb in variants.items():
-        for verb, script in by_verb.items():
-            source, sha = _source_and_sha(script)
-            prefixes = [prefix for _, prefix in script.keys]
-            unique = [prefix.startswith(WAIT_QUEUE_KEY) for prefix in prefixes]
-            for prefix, is_unique in zip(prefixes, unique, strict=True):
-                if not is_unique:
-                    helper_key_prefixes[prefix] = None
-            kind.set_script(
-                verb,
-                is_fenced,
-                source=source,
-                sha=sha,
-                action=script.action.encode(),
-                keys=list(zip(map(str.encode, prefixes), unique, strict=True)),
-                operands=list(script.operands),
-            )
+    commits = {
+        commit: scripts[release].committing()
+        for release, commit in _COMMIT_OF_RELEASE.items()
+        if release in scripts and scripts[release].action
+    }
+    scripts = {**_OF_EVERY_KIND, **commits, **scripts}
+    _set_scripts(kind, False, scripts)
+    if fenced is not None:
+        granting = {**scripts, **fenced}
+        tokened = {verb: granting[verb].fenced() for verb in _GRANTING if verb in granting}
+        _set_scripts(kind, True, {**scripts, **tokened})
+    kinds[kind.name] = kind
     return kind
+
+
+def _set_scripts(kind: Kind, fenced: bool, scripts: Mapping[Verb, Script]) -> None:
+    for verb, script in scripts.items():
+        source, sha = _source_and_sha(script)
+        kind.set_script(
+            verb,
+            fenced,
+            source=source,
+            sha=sha,
+            action=script.action.encode(),
+            keys=[
+                (key.prefix.encode(), key.suffix.encode(), key.is_unique, key.has_field)
+                for _, key in script.keys
+            ],
+            operands=list(script.operands),
+        )

@@ -8,15 +8,17 @@ from fastlock._kinds.definition import (
     INSPECT,
     LOCK_CHANNEL,
     WAIT_QUEUE_KEY,
+    HelperKey,
     action,
     define,
     queue_scripts,
+    ticket_scripts,
 )
 
 KEYS = {
-    "queue": "redisson_lock_queue:",
-    "deadlines": "redisson_lock_timeout:",
-    "heartbeats": "fastlock_fair_pulse:",
+    "queue": HelperKey("redisson_lock_queue:"),
+    "deadlines": HelperKey("redisson_lock_timeout:"),
+    "heartbeats": HelperKey("fastlock_fair_pulse:"),
 }
 
 _action = partial(action, "fair.lua", keys=KEYS)
@@ -24,21 +26,19 @@ _ACQUIRE = _action("acquire", Operand.FIELD, Operand.LEASE_MS, Operand.WILL_WAIT
 _QUEUE = queue_scripts(
     "fair.lua lua/offers.lua fair_queue.lua",
     "fair",
-    {**KEYS, "entries": f"{WAIT_QUEUE_KEY}fair_entries:"},
+    {**KEYS, "entries": HelperKey(f"{WAIT_QUEUE_KEY}fair_entries:")},
 )
 
 FAIR = define(
     Kind("fair", LOCK_CHANNEL, strength=2, lists_waiters=True, has_channel_per_waiter=True),
     {
         **FIELD_UPKEEP,
+        **ticket_scripts(),
         **_QUEUE,
         Verb.ACQUIRE: _ACQUIRE,
         Verb.RELEASE: _action("release", Operand.FIELD, Operand.CHANNEL),
         Verb.INSPECT: INSPECT,
         Verb.FORCE: _action("force", Operand.FINGERPRINT, Operand.CHANNEL),
     },
-    fenced={
-        Verb.ACQUIRE: _ACQUIRE.fenced(),
-        Verb.ACQUIRE_IN_QUEUE: _QUEUE[Verb.ACQUIRE_IN_QUEUE].fenced(),
-    },
+    fenced={},
 )

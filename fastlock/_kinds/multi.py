@@ -6,7 +6,8 @@ are kept only for a while, since code that nests locks by hand follows no such o
 grows with the waits seen, or members that always have a queue might never be held together.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from fastlock._core import (
     AcquireOptions,
@@ -58,15 +59,16 @@ def _merged(members: Iterable[Target]) -> list[Target]:
 
 
 class MultiTarget(CompositeTarget):
+    kind_name = "multi"
+    busy_from = 1
+
     def __init__(self, client: ClientCore, given: Iterable[Target]) -> None:
         flattened = (
             member
             for one in given
             for member in (one.members if isinstance(one, MultiTarget) else [one])
         )
-        self.members: list[Target] = _merged(
-            at_most(flattened, MAX_MEMBERS, "members in a multi-lock")
-        )
+        self.members = _merged(at_most(flattened, MAX_MEMBERS, "members in a multi-lock"))
         if not self.members:
             raise ValueError("a multi-lock needs at least one name or lock")
         name = ", ".join(member.name for member in self.members)
@@ -132,17 +134,22 @@ class MultiTarget(CompositeTarget):
         holds = [hold for index in sorted(won) if (hold := won[index].value)]
         if waited and options.lease_ms:  # The lease counts from when the last member was won.
             yield from run_all([Extend(hold, options.lease_ms) for hold in holds])
-        return (yield from run(Combine(self, options, holds, len(holds), [])))
+        return (yield from run(Combine(self, options, holds, len(holds), [], False)))
+
+    def ask_members(self, jobs: Sequence[Job[Any]]) -> Plan[None]:
+        yield from run_all(jobs)
+        for job in jobs:
+            job.result()
 
     def remaining(self) -> Plan[float | None]:
         jobs = jobs_of(map(remaining, self.members))
-        yield from run_all(jobs)
+        yield from self.ask_members(jobs)
         return min((left for job in jobs if (left := job.result()) is not None), default=None)
 
     def force(self) -> Plan[bool]:
         jobs = jobs_of(map(force, self.members))
-        yield from run_all(jobs)
-        return sum(job.result() for job in jobs) > 0
+        yield from self.ask_members(jobs)
+        return any(job.value for job in jobs)
 
 
 def _drop(won: dict[int, Attempt], first: int) -> Plan[None]:

@@ -6,6 +6,10 @@ local function acquire(op)
   return busy(left)
 end
 
+local function release(op)
+  return on_hash('hdel', op.name, op.field) == 1 and 1 + announce(op.channel, '0', mode) or GONE
+end
+
 -- Release, but keep the name taken for the lease. No hold has the number 0, so no late renewal
 -- can prolong it.
 local function linger(op)

@@ -6,10 +6,12 @@ from fastlock._kinds.definition import (
     INSPECT,
     LOCK_CHANNEL,
     WAIT_QUEUE_KEY,
+    HelperKey,
     Script,
     action,
     define,
     queue_scripts,
+    ticket_scripts,
 )
 
 HAND_OVER = Script(
@@ -18,27 +20,27 @@ HAND_OVER = Script(
 )
 SCRIPTS = {
     **FIELD_UPKEEP,
+    **ticket_scripts(),
     Verb.ACQUIRE: Script(("plain_acquire.lua",), (Operand.FIELD, Operand.LEASE_MS)),
     Verb.RELEASE: Script(
         ("lua/announce.lua", "plain_release.lua"), (Operand.FIELD, Operand.CHANNEL)
     ),
+    Verb.COMMIT: action("plain.lua", "release", Operand.FIELD, Operand.CHANNEL).committing(),
     Verb.HAND_OVER: HAND_OVER,
     Verb.LINGER: action("plain.lua", "linger", Operand.FIELD, Operand.LEASE_MS),
     Verb.INSPECT: INSPECT,
     Verb.FORCE: action("plain.lua", "force", Operand.FINGERPRINT, Operand.CHANNEL),
 }
+QUEUE_KEYS = {
+    "queue": HelperKey(f"{WAIT_QUEUE_KEY}queue:"),
+    "entries": HelperKey(f"{WAIT_QUEUE_KEY}entries:"),
+}
 _QUEUE = queue_scripts(
-    "plain.lua lua/offers.lua lua/wait_queue.lua plain_queue.lua",
-    "plain",
-    {"queue": f"{WAIT_QUEUE_KEY}queue:", "entries": f"{WAIT_QUEUE_KEY}entries:"},
+    "plain.lua lua/offers.lua lua/wait_queue.lua plain_queue.lua", "plain", QUEUE_KEYS
 )
 
 PLAIN = define(
     Kind("plain", LOCK_CHANNEL, strength=1, queues_locally=True),
     {**SCRIPTS, **_QUEUE},
-    fenced={
-        Verb.ACQUIRE: action("plain.lua", "acquire", Operand.FIELD, Operand.LEASE_MS).fenced(),
-        Verb.ACQUIRE_IN_QUEUE: _QUEUE[Verb.ACQUIRE_IN_QUEUE].fenced(),
-        Verb.HAND_OVER: HAND_OVER.fenced(),
-    },
+    fenced={Verb.ACQUIRE: action("plain.lua", "acquire", Operand.FIELD, Operand.LEASE_MS)},
 )

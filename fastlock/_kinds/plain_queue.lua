@@ -1,13 +1,11 @@
 -- The plain and fenced lock, for a client that can be offered it. Follows wait_queue.lua.
 
-local function take_in_turn(op) -- Seldom.
-  return acquire_in_queue(op, acquire)
+local function take_plain(op) -- Seldom.
+  return acquire(op)
 end
 
 local function plain_in_queue(op)
-  local left = call('pttl', op.name)
-  local must_wait = left >= 0 and op.will_wait and not has_field(op.name, op.field)
-  return must_wait and join_queue(op, busy(left)) or take_in_turn(op)
+  return acquire_in_queue(op, call('pttl', op.name), take_plain)
 end
 
 -- Also how a waiter gives up.

@@ -37,6 +37,14 @@ OUTAGE_PAUSE_NS = 100 * MS
 class CompositeTarget(Target):
     """A lock made of other locks."""
 
+    kind_name: str
+    members: Sequence[Target]
+    busy_from: int  # It cannot be taken while others hold this many of its members.
+
+    def ask_members(self, jobs: Sequence[Job[Any]]) -> Plan[None]:
+        """Run a job for each member, and raise unless enough of them succeed."""
+        raise NotImplementedError
+
     def remaining(self) -> Plan[float | None]:
         raise NotImplementedError
 

@@ -3,24 +3,32 @@
 from functools import partial
 
 from fastlock._core import Kind, Operand, Verb
-from fastlock._kinds.definition import FIELD_UPKEEP, WAIT_QUEUE_KEY, action, define, queue_scripts
+from fastlock._kinds.definition import (
+    FIELD_UPKEEP,
+    WAIT_QUEUE_KEY,
+    HelperKey,
+    action,
+    define,
+    queue_scripts,
+    ticket_scripts,
+)
 
 CHANNEL_PREFIX = "redisson_rwlock:"
 WRITER_SUFFIX = ":write"
 
-_KEYS = {"claim": "fastlock_write_claim:"}
-_QUEUE_KEYS = {
-    **_KEYS,
-    "queue": f"{WAIT_QUEUE_KEY}write_queue:",
-    "entries": f"{WAIT_QUEUE_KEY}write_entries:",
-    "readers": f"{WAIT_QUEUE_KEY}read_entries:",
+KEYS = {"claim": HelperKey("fastlock_write_claim:")}
+QUEUE_KEYS = {
+    **KEYS,
+    "queue": HelperKey(f"{WAIT_QUEUE_KEY}write_queue:"),
+    "entries": HelperKey(f"{WAIT_QUEUE_KEY}write_entries:"),
+    "readers": HelperKey(f"{WAIT_QUEUE_KEY}read_entries:"),
 }
 
-_action = partial(action, "read_write.lua", keys=_KEYS)
+_action = partial(action, "read_write.lua", keys=KEYS)
 _queue_scripts = partial(
     queue_scripts,
     "read_write.lua lua/offers.lua lua/wait_queue.lua read_write_queue.lua",
-    keys=_QUEUE_KEYS,
+    keys=QUEUE_KEYS,
     release=(Operand.TAG,),
 )
 _READER = (Operand.FIELD, Operand.LEASE_MS, Operand.TAG)
@@ -63,14 +71,12 @@ WRITE = define(
     ),
     {
         **FIELD_UPKEEP,
+        **ticket_scripts(),
         **_WRITE_QUEUE,
         Verb.ACQUIRE: _WRITE_ACQUIRE,
         Verb.RELEASE: _action("write_release", *_RELEASE),
         Verb.INSPECT: _action("write_inspect"),
         Verb.FORCE: _action("write_force", Operand.FINGERPRINT, Operand.CHANNEL),
     },
-    fenced={
-        Verb.ACQUIRE: _WRITE_ACQUIRE.fenced(),
-        Verb.ACQUIRE_IN_QUEUE: _WRITE_QUEUE[Verb.ACQUIRE_IN_QUEUE].fenced(),
-    },
+    fenced={},
 )

@@ -72,14 +72,12 @@ local function begin_read_phase(op) -- Seldom.
   return PASSED_ON
 end
 
-local function take_in_turn(op) -- Seldom.
-  return acquire_in_queue(op, write_acquire)
+local function take_write(op) -- Seldom.
+  return write_acquire(op)
 end
 
 local function write_in_queue(op)
-  local left = mode_of(op) == 'write' and call('pttl', op.name) or -1
-  local must_wait = left >= 0 and op.will_wait and not has_field(op.name, op.field)
-  return must_wait and join_queue(op, busy(left)) or take_in_turn(op)
+  return acquire_in_queue(op, mode_of(op) == 'write' and call('pttl', op.name) or -1, take_write)
 end
 
 -- Also how a waiter gives up.
@@ -99,7 +97,7 @@ local function write_to_queue(op)
   local answer, outsiders = open(op, '1', is_due)
   if outsiders and is_due then
     call('set', outsider_key(op), '1', 'px', OUTSIDER_MS)
-  elseif offer_to_readers(op) then
+  elseif call('exists', op.readers) == 1 and offer_to_readers(op) then
     return begin_read_phase(op)
   end
   return answer

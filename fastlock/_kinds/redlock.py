@@ -49,6 +49,8 @@ _random = random.SystemRandom()  # Forked workers must not give way in step.
 
 
 class MajorityTarget(CompositeTarget):
+    kind_name = "redlock"
+
     def __init__(self, name: str, given: Iterable[ClientCore], interface: type) -> None:
         clients = at_most(given, MAX_SERVERS, "clients in a RedLock")
         if not all(isinstance(client, interface) for client in clients):
@@ -59,10 +61,10 @@ class MajorityTarget(CompositeTarget):
         if not clients:
             raise ValueError("a RedLock needs clients of independent servers, usually 3 or 5")
         self._clients = sorted(clients, key=lambda client: client._place)
-        self._members = [NamedTarget(client, name, PLAIN) for client in self._clients]
-        self._quorum = len(clients) // 2 + 1
+        self.members = [NamedTarget(client, name, PLAIN) for client in self._clients]
+        self._quorum = self.busy_from = len(clients) // 2 + 1
         self._refuse_shared_server()
-        name = self._members[0].name
+        name = self.members[0].name
         super().__init__(self._clients[0], name, (name, frozenset(map(id, clients))))
 
     def _refuse_shared_server(self) -> None:
@@ -89,14 +91,16 @@ class MajorityTarget(CompositeTarget):
             at_once = options.for_member(0, self.key)
             attempts = [
                 head_start.pop(index) if index in head_start else member.acquire(at_once)
-                for index, member in enumerate(self._members)
+                for index, member in enumerate(self.members)
             ]
             outage = yield from self._ask_all(attempts, grace_ns, stop_at_majority=True)
             holds = [attempt.value for attempt in attempts if attempt.value]
             busy = [index for index, job in enumerate(attempts) if _answered(job) and not job.value]
             late = [attempt for attempt in attempts if not attempt.finished]
             if len(holds) >= self._quorum:
-                if hold := (yield from run(Combine(self, options, holds, self._quorum, late))):
+                if hold := (
+                    yield from run(Combine(self, options, holds, self._quorum, late, True))
+                ):
                     return hold
                 outage = Unavailable(f"the lease of lock {self.name!r} ran out during the vote")
             goes_on = not outage and monotonic_ns() < options.deadline_ns
@@ -136,7 +140,7 @@ class MajorityTarget(CompositeTarget):
     ) -> Plan[dict[int, Attempt]]:
         """Waiters line up at the same server, which lets them through one at a time."""
         until_ns = min(options.deadline_ns, monotonic_ns() + span_ns)
-        attempt = self._members[index].acquire(options.for_member(until_ns, self.key))
+        attempt = self.members[index].acquire(options.for_member(until_ns, self.key))
         limit = pause(self.client, until_ns - monotonic_ns())  # In case that server goes silent.
         yield [attempt, limit]
         limit.abandon()
@@ -173,17 +177,19 @@ class MajorityTarget(CompositeTarget):
                 grace = [pause(self.client, grace_ns)]
             yield unfinished + grace
 
-    def remaining(self) -> Plan[float | None]:
-        jobs = jobs_of(map(remaining, self._members))
+    def ask_members(self, jobs: Sequence[Job[Any]]) -> Plan[None]:
         if outage := (yield from self._ask_all(jobs)):
             raise outage
+
+    def remaining(self) -> Plan[float | None]:
+        jobs = jobs_of(map(remaining, self.members))
+        yield from self.ask_members(jobs)
         spans_s = sorted(job.value for job in jobs if job.value is not None)
         return spans_s[-self._quorum] if len(spans_s) >= self._quorum else None
 
     def force(self) -> Plan[bool]:
-        jobs = jobs_of(map(force, self._members))
-        if outage := (yield from self._ask_all(jobs)):
-            raise outage
+        jobs = jobs_of(map(force, self.members))
+        yield from self.ask_members(jobs)
         return any(job.value for job in jobs)
 
 

@@ -14,6 +14,7 @@ from fastlock._metrics.files import claim_files
 from fastlock._service.callbacks import dispatch_on_lost
 from fastlock._service.runtimes import refuse_unsupported_runtime
 from fastlock._topology.connector import Connector
+from fastlock._topology.processes import host_name
 from fastlock._topology.settings import Settings
 from fastlock._types import MS
 from fastlock._workers import make_calls_left
@@ -49,6 +50,7 @@ class Supervisor:
         client_id = str(uuid.uuid4())
         self.session = Session(
             client_id=client_id.encode(),
+            process=f"{os.getpid()} {host_name()} ".encode(),
             lease_ms=settings.watchdog_lease_ms,
             timeout_ns=settings.timeout_ns,
             retry_ns=settings.retry_interval_ns,

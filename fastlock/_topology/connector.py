@@ -3,9 +3,6 @@
 Every attempt has a thread of its own, so that a dead node delays no other.
 """
 
-import os
-import re
-import socket
 from collections.abc import Generator
 from contextlib import closing, suppress
 from functools import partial
@@ -22,6 +19,7 @@ from fastlock._topology.handshake import Handshake, shake_hands
 from fastlock._topology.host_names import has_host_name
 from fastlock._topology.monitor import Monitor, ServerIdentity
 from fastlock._topology.periodic import Periodic
+from fastlock._topology.processes import connection_name
 from fastlock._topology.replicas import Place, Poll
 from fastlock._topology.seed_names import SeedNames
 from fastlock._topology.sentinel import Sentinels
@@ -32,11 +30,6 @@ from fastlock._topology.vetting import INFO_REFUSED, vet
 from fastlock._types import MS
 
 SENTINEL_RETRY_INTERVAL_NS = 1000 * MS
-
-
-def connection_name(client_id: str) -> str:
-    """How `fastlock ls` finds the host and process behind a lock's field."""
-    return f"fastlock:{client_id}:{re.sub(r'[^!-~]', '_', socket.gethostname())}:{os.getpid()}"
 
 
 class Connector:

@@ -38,6 +38,32 @@ class _WrongName(PermanentError):
     """The certificate is good, but for another name."""
 
 
+def _connection_setup(
+    endpoint: Endpoint, tls_name: str, timeout_s: float
+) -> tuple[Any, dict[str, Any]]:
+    place: dict[str, Any] = {"host": tls_name, "port": endpoint.port}
+    connection_class: Any = redis.Connection
+    if endpoint.path:
+        place, connection_class = {"path": endpoint.path}, redis.UnixDomainSocketConnection
+    elif endpoint.encrypted:
+        place["address"], connection_class = endpoint.host, TlsConnection
+    return connection_class, dict(
+        **place,
+        **endpoint.settings,
+        **NO_GREETING,
+        protocol=2,
+        socket_timeout=timeout_s,
+        socket_connect_timeout=timeout_s,
+        retry=Retry(NoBackoff(), 0),
+    )
+
+
+def redis_client(endpoint: Endpoint, timeout_s: float) -> redis.Redis:
+    """An ordinary redis-py client of that one server."""
+    connection_class, settings = _connection_setup(endpoint, endpoint.host, timeout_s)
+    return redis.Redis.from_pool(redis.ConnectionPool(connection_class, **settings))
+
+
 class DirectConnection:
     """A connection that has logged in, on which Python asks the server directly."""
 
@@ -56,22 +82,9 @@ class DirectConnection:
 
     def _log_in(self, tls_name: str, timeout_s: float) -> None:
         endpoint = self.endpoint
-        place: dict[str, Any] = {"host": tls_name, "port": endpoint.port}
-        connection_class: Any = redis.Connection
-        if endpoint.path:
-            place, connection_class = {"path": endpoint.path}, redis.UnixDomainSocketConnection
-        elif endpoint.encrypted:
-            place["address"], connection_class = endpoint.host, TlsConnection
         try:
-            self._connection = connection_class(
-                **place,
-                **endpoint.settings,
-                **NO_GREETING,
-                protocol=2,
-                socket_timeout=timeout_s,
-                socket_connect_timeout=timeout_s,
-                retry=Retry(NoBackoff(), 0),
-            )
+            connection_class, settings = _connection_setup(endpoint, tls_name, timeout_s)
+            self._connection = connection_class(**settings)
             self._connection.connect()
             self.peer: str = "" if endpoint.path else socket_of(self._connection).getpeername()[0]
         except (redis.RedisError, OSError, TypeError) as error:

@@ -3,9 +3,9 @@ from cpython.object cimport PyObject
 
 from fastlock._core.base.platform cimport clock_ns
 from fastlock._core.engine.engine cimport (
-    BUSY, DONE, GONE, UNAVAILABLE, Engine, LeaseSpec, Outcome, grant_is_fenced, grant_kind,
-    grant_levels, is_refused_locally, long_wait_ns_of, renew_uncollected, stage_acquire,
-    stage_reentry, timeout_ns_of,
+    BUSY, DONE, GONE, UNAVAILABLE, Engine, LeaseSpec, Outcome, Text, grant_is_fenced, grant_kind,
+    grant_levels, is_refused_locally, long_wait_ns_of, renew_uncollected, set_label, set_ticket,
+    stage_acquire, stage_reentry, timeout_ns_of,
 )
 from fastlock._core.runtime.cpython cimport reference_count
 from fastlock._core.api.kind cimport Kind
@@ -16,7 +16,13 @@ from fastlock._core.api.release cimport discard
 from fastlock._core.api.handles cimport make_hold
 from fastlock._core.api.self_waits cimport refuse_wait_on_own_hold, review_long_wait
 
-from fastlock._errors import FastlockError, Interrupted, LockTimeout
+from fastlock._errors import FastlockError, Interrupted, LockLost, LockTimeout
+from fastlock._log import log
+
+cdef enum:
+    MAX_REPORTED_PERMITS = 4096
+
+cdef set reported_permits = set()
 
 
 @cython.final
@@ -42,9 +48,15 @@ cdef class Acquire(Call):
             return False
         self.stop_watching()
         cdef Outcome outcome = self.answer.outcome
+        if self.answer.stored_permits:
+            report_other_permits(self.target, self.answer.stored_permits - 1)
         if self.answer.grant != NULL:
             self.value = self.new_hold()
             return True
+        if outcome == GONE and self.options.ticket_field is not None:
+            raise LockLost(
+                f"the ticket for lock {self.target.name!r} has expired, or has been adopted already"
+            )
         if outcome == BUSY or (outcome == GONE and self.target.kind.is_alternative):
             return self.end_busy()
         if outcome == DONE and clock_ns() >= max(self.give_up_ns, self.options.deadline_ns):
@@ -62,7 +74,7 @@ cdef class Acquire(Call):
     cdef review(self):
         self.reviewed = True
         try:
-            review_long_wait(self.target, self.options)
+            review_long_wait(self.target, self.options, self.answer.stored_permits)
         except BaseException:
             self.abandon()
             raise
@@ -87,6 +99,9 @@ cdef class Acquire(Call):
         cdef Session session = target.client.session()
         self.handle = session
 
+        if options.ticket_field is not None:
+            self.stage(waiter, NULL)
+            return False
         self.outer = None if target.kind.is_alternative else self.own_valid_hold(target.key)
         # A RedLock's wait is many short ones, of which the engine sees none as long.
         if self.outer is None and options.majority_key is not None:
@@ -123,6 +138,10 @@ cdef class Acquire(Call):
                 engine, self.use(waiter), &self.target.lock, &lease, options.deadline_ns,
                 <size_t><void*>options, writer,
             )
+            if options.label:
+                set_label(self.request, text_of(options.label))
+            if options.ticket_field is not None:
+                set_ticket(self.request, text_of(options.ticket_field), options.ticket_end_ms)
 
     cdef BaseHold own_valid_hold(self, object key):
         if not self.target.reentrant:
@@ -169,9 +188,12 @@ cdef class Acquire(Call):
         hold.grant, self.answer.grant = self.answer.grant, NULL
         hold.renew_until_ns = self.answer.renew_until_ns
         hold.reentrant = self.target.reentrant
+        if self.target.kind.record.has_permits:
+            hold.get_extras().settings = self.target
         if grant_is_fenced(hold.grant):
             token = self.answer.value if self.outer is None else self.outer.extras.token
             hold.get_extras().token = token
+            hold.extras.settings = self.target if self.outer is None else self.outer.extras.settings
         if self.target.stripe is not None:
             hold.get_extras().stripe = self.target.stripe
         session.registry.add(hold)
@@ -222,6 +244,22 @@ cdef bint is_in_use(void* level) except -1:
     return references > 1 or (target is not None and target.has_lock_object)
 
 
+cdef inline Text text_of(bytes text):
+    return Text(text, len(text))
+
+
+cdef report_other_permits(NamedTarget target, int64_t stored):
+    subject = (target.client._place, target.redis_key, target.lock.permits, stored)
+    if subject not in reported_permits:
+        if len(reported_permits) >= MAX_REPORTED_PERMITS:
+            reported_permits.clear()
+        reported_permits.add(subject)
+        log.warning(
+            "semaphore %r has %d permits on the server, and that wins over permits=%d: call "
+            "set_permits to change it", target.name, stored, target.lock.permits,
+        )
+
+
 cdef object busy_error(Target target):
     return LockTimeout(f"lock {target.name!r} was still busy when the wait ended")
 
@@ -240,5 +278,7 @@ cdef class Busy(Job):
 
 def target_of(BaseHold hold not None):
     """A target for the hold's key; None for a composite hold."""
+    if hold.extras is not None and hold.extras.settings is not None:
+        return hold.extras.settings
     if hold.grant != NULL:
         return NamedTarget(hold.client, hold.name, <Kind>grant_kind(hold.grant).definition)

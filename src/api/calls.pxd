@@ -1,4 +1,4 @@
-# Jobs that are one request to an engine.
+# Jobs that are one request to an engine, or one piece of work for another thread.
 
 cimport cython
 from libc.stdint cimport int64_t
@@ -30,6 +30,20 @@ cdef class Query(Call):
     cdef KeyTarget target
     cdef Verb verb
     cdef int64_t fingerprint
+
+
+# Release a field that somebody else holds. The result is whether it was there.
+@cython.final
+cdef class Evict(Call):
+    cdef KeyTarget target
+    cdef bytes field
+
+
+# Work that another thread does, and reports with `fulfil`.
+@cython.final
+cdef class Promise(Job):
+    cdef Waiter waiter
+    cdef bint is_fulfilled
 
 
 # Sleep on an engine's wheel.

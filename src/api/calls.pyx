@@ -2,8 +2,8 @@ cimport cython
 
 from fastlock._core.base.platform cimport deallocate
 from fastlock._core.engine.engine cimport (
-    CALLING, DONE, FORCE, INSPECT, collect_answer, current_thread_role, stage_await_close,
-    stage_pause, stage_query, timeout_ns_of, withdraw_request,
+    CALLING, COUNT_FREE, DONE, FORCE, INSPECT, RESIZE, Text, collect_answer, current_thread_role,
+    stage_await_close, stage_eviction, stage_pause, stage_query, timeout_ns_of, withdraw_request,
 )
 
 import sys
@@ -51,8 +51,8 @@ cdef class Call(Job):
 @cython.final
 cdef class Query(Call):
     def __cinit__(self, KeyTarget target not None, Verb verb, int64_t fingerprint=0):
-        if verb != INSPECT and verb != FORCE:
-            raise ValueError("a query inspects or forces")
+        if verb not in (INSPECT, COUNT_FREE, RESIZE, FORCE):
+            raise ValueError(f"verb {verb} is not a query")
         self.target = target
         self.verb = verb
         self.fingerprint = fingerprint
@@ -70,6 +70,40 @@ cdef class Query(Call):
             raise self.failure(self.target.name)
         self.value = self.answer.value
         return True
+
+
+@cython.final
+cdef class Evict(Call):
+    def __cinit__(self, KeyTarget target not None, bytes field not None):
+        self.target = target
+        self.field = field
+
+    cdef bint advance(self, Waiter waiter) except -1:
+        if self.request == NULL:
+            self.handle = self.target.client.session()
+            self.request = stage_eviction(
+                self.handle.engine, self.use(waiter), &self.target.lock,
+                Text(self.field, len(self.field)),
+            )
+            return False
+        if not self.collect():
+            return False
+        if self.answer.outcome != DONE:
+            raise self.failure(self.target.name)
+        self.value = self.answer.value > 0
+        return True
+
+
+@cython.final
+cdef class Promise(Job):
+    def fulfil(self):
+        self.is_fulfilled = True
+        if self.waiter is not None:
+            self.waiter.wake()
+
+    cdef bint advance(self, Waiter waiter) except -1:
+        self.waiter = waiter
+        return self.is_fulfilled
 
 
 @cython.final

@@ -7,6 +7,8 @@ from fastlock._core.runtime.tasks cimport run_awaited
 from fastlock._core.api.options cimport lease_ms
 from fastlock._core.api.hold cimport Extras
 from fastlock._core.api.release cimport Extend, Release, enter_block, exit_job, release_of
+from fastlock._core.api.guarded cimport run_commands
+from fastlock._core.api.ending cimport AwaitEnd, Detach
 
 from asyncio import CancelledError, current_task
 
@@ -28,6 +30,8 @@ cdef BaseHold make_hold(Target target, Session session, AcquireOptions options):
         hold.get_extras().on_lost = options.on_lost
         hold.extras.loop = options.loop
         hold.extras.min_hold_ns = options.min_hold_ns
+    if options.is_term:
+        hold.get_extras().ends_term = options.interrupt
     if options.lease_ms and target.has_lock_object:
         hold.get_extras().taken_through = target
     return hold
@@ -44,6 +48,22 @@ cdef class Hold(BaseHold):
     def extend(self, *, lease):
         """Make the lock last for at least `lease` from now."""
         run_blocking(Extend(self, lease_ms(lease)))
+
+    def execute(self, *command):
+        """Run one Redis command, only if the server still has this hold. Returns its reply."""
+        return run_blocking(run_commands(self, (command,), False))
+
+    def commit(self, *commands):
+        """Run these commands like `execute`, and release, in one step. Returns their replies."""
+        return run_blocking(run_commands(self, commands, True))
+
+    def detach(self, *, lease):
+        """End this hold, but leave the lock taken for `lease`. Returns a ticket for `adopt`."""
+        return run_blocking(Detach(self, lease_ms(lease)))
+
+    def wait_lost(self, timeout=None):
+        """Sleep until this hold has ended. False if `timeout` passes first."""
+        return run_blocking(AwaitEnd(self, timeout))
 
     def __enter__(self):
         enter_block(self)
@@ -65,6 +85,22 @@ cdef class AsyncHold(BaseHold):
     def extend(self, *, lease):
         """Make the lock last for at least `lease` from now."""
         return run_awaited(Extend(self, lease_ms(lease)))
+
+    def execute(self, *command):
+        """Run one Redis command, only if the server still has this hold. Returns its reply."""
+        return run_awaited(run_commands(self, (command,), False))
+
+    def commit(self, *commands):
+        """Run these commands like `execute`, and release, in one step. Returns their replies."""
+        return run_awaited(run_commands(self, commands, True))
+
+    def detach(self, *, lease):
+        """End this hold, but leave the lock taken for `lease`. Returns a ticket for `adopt`."""
+        return run_awaited(Detach(self, lease_ms(lease)))
+
+    def wait_lost(self, timeout=None):
+        """Sleep until this hold has ended. False if `timeout` passes first."""
+        return run_awaited(AwaitEnd(self, timeout))
 
     cdef enter_async(self, object task, bint just_won):
         if not self.get_extras().spares_body:

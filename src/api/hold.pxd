@@ -5,13 +5,15 @@ from libc.stdint cimport int64_t
 
 from fastlock._core.runtime.waiter cimport Waiter
 from fastlock._core.runtime.job cimport Job
+from fastlock._core.api.options cimport Interrupt
 from fastlock._core.api.levels cimport Level
-from fastlock._core.api.target cimport ClientCore, Target
+from fastlock._core.api.target cimport ClientCore, KeyTarget, Target
 
 
 # The holds that a composite hold is made of. api/members has the one implementation.
 cdef class Members:
     cdef list holds
+    cdef bint is_majority  # Of independent servers.
 
     cdef int64_t remaining_ns(self) except -1
     cdef Job release(self, Waiter waiter)
@@ -29,10 +31,14 @@ cdef class Extras:
     cdef Members members  # In place of a grant.
     cdef object whole_ref  # The composite hold of which this is a member.
     cdef Target taken_through  # For a fixed lease that a lock object took.
+    cdef KeyTarget settings  # Its target, if that has more than a name and a kind.
+    cdef dict watchers  # The Waiter of each wait_lost.
+    cdef Interrupt ends_term
     cdef object frame  # Has the open `with` statement.
     cdef bint in_lock_block  # That is `with lock:`, whose exit finds this hold by the frame.
     cdef object task  # Runs the open `async with` body.
     cdef int earlier_cancellations
+    cdef int commands_under_way  # Until they have a result, a loss does not cancel the body.
     cdef bint spares_body, cancelled_task
 
 
@@ -45,6 +51,8 @@ cdef class BaseHold(Level):
     cdef object block_frame(self)
     cdef note_block(self, object frame)
     cdef close(self)
+    cdef wake_watchers(self)
+    cdef cancel_body_soon(self)
     cdef int64_t remaining_ns(self) except -1
     cdef int64_t members_remaining_ns(self) except -1
     cdef review_members(self)

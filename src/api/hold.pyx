@@ -1,6 +1,6 @@
 cimport cython
 
-from fastlock._core.engine.engine cimport grant_loss, grant_remaining_ns
+from fastlock._core.engine.engine cimport LOST, grant_loss, grant_remaining_ns, grant_state
 from fastlock._core.api.levels cimport unlink_level
 from fastlock._core.api.session cimport LOSS_REASONS, Session
 
@@ -61,6 +61,12 @@ cdef class BaseHold(Level):
         if self.linked:
             unlink_level(self)
         (<Session>self.handle).registry.remove(self)
+        if self.extras is not None and self.extras.watchers:
+            self.wake_watchers()
+
+    cdef wake_watchers(self):
+        for waiter in list(self.extras.watchers.values()):
+            (<Waiter>waiter).wake()
 
     cdef int64_t remaining_ns(self) except -1:
         if self.closed or self.lost or self.handle.is_inherited():
@@ -89,17 +95,25 @@ cdef class BaseHold(Level):
             return
         if extras.on_lost is not None:
             (<Session>self.handle).tell(extras.on_lost, self, extras.loop)
-        task = extras.task  # Once, since its block may end at any call.
-        if task is not None:
-            with suppress(RuntimeError):  # Its loop has closed.
-                task.get_loop().call_soon_threadsafe(self._cancel_body)
+        if extras.watchers:
+            self.wake_watchers()
+        self.cancel_body_soon()
         cdef BaseHold whole = self.whole()
         if whole is not None:
             whole.review_members()
 
+    cdef cancel_body_soon(self):
+        task = self.extras.task  # Once, since its block may end at any call.
+        if task is not None:
+            with suppress(RuntimeError):  # Its loop has closed.
+                task.get_loop().call_soon_threadsafe(self._cancel_body)
+
     def _cancel_body(self):
-        if self.extras.task is not None:
-            self.extras.cancelled_task = self.extras.task.cancel()
+        cdef Extras extras = self.extras
+        if extras.task is not None and not (
+            extras.commands_under_way or extras.spares_body or extras.cancelled_task
+        ):
+            extras.cancelled_task = extras.task.cancel()
 
     cdef object not_held_error(self):
         if self.handle.is_inherited():
@@ -108,6 +122,8 @@ cdef class BaseHold(Level):
             return NotOwner(f"this hold of lock {self.name!r} has been released")
         reason = "too few of its members are held"
         if self.grant != NULL:
+            if not self.lost and grant_state(self.grant) != LOST:
+                return NotOwner(f"this hold of lock {self.name!r} is being released")
             reason = LOSS_REASONS.get(grant_loss(self.grant))
         return LockLost(f"lock {self.name!r} was lost: {reason}")
 

@@ -13,6 +13,7 @@ cdef class Kind:
     cdef readonly str channel_prefix
     cdef readonly int strength  # Of two members of a multi-lock on one key, the stronger is kept.
     cdef str other_side  # For a side of a read/write lock, the other's name; else None.
+    cdef readonly bytes permits_suffix  # Of a semaphore's sorted set of holders; else None.
     cdef bint is_alternative  # One of several of which a try takes any, so never re-entered.
 
 

@@ -19,6 +19,7 @@ cdef class Kind:
         self, str name not None, str channel_prefix not None, *, int strength, str other_side=None,
         str field_suffix="", bint queues_locally=False, bint lists_waiters=False,
         bint has_channel_per_waiter=False, bint is_shared=False, bint is_alternative=False,
+        bytes permits_suffix=None,
     ):
         self.name = name
         self.channel_prefix = channel_prefix
@@ -32,6 +33,8 @@ cdef class Kind:
         self.record.lists_waiters = lists_waiters
         self.record.has_channel_per_waiter = has_channel_per_waiter
         self.record.is_shared = is_shared
+        self.permits_suffix = permits_suffix
+        self.record.has_permits = permits_suffix is not None
 
     def set_script(
         self, Verb verb, bint fenced, *, bytes source not None, bytes sha not None,
@@ -41,17 +44,17 @@ cdef class Kind:
         if not 0 <= verb < PAUSE:
             raise ValueError(f"verb {verb} has no script")
         cdef Script* script = kind_add_script(self.record, verb, fenced, source, sha, action)
-        for prefix, is_unique in keys:
-            script_add_key(script, prefix, is_unique)
+        for prefix, suffix, is_unique, has_field in keys:
+            script_add_key(script, prefix, suffix, is_unique, has_field)
         for operand in operands:
             script_add_operand(script, operand)
 
 
-def tagged(bytes prefix not None, bytes key not None):
+def tagged(bytes prefix not None, bytes key not None, bint is_unique=False):
     """The name of a lock's helper key or channel."""
     cdef Buffer text = Buffer(NULL, 0, 0)
     cdef Name* name = name_new(b"", 0, key, len(key))
-    put_tagged(&text, prefix, name, False)
+    put_tagged(&text, prefix, name, is_unique)
     try:
         return text.data[:text.size]
     finally:

@@ -106,17 +106,21 @@ cdef class BaseLock:
 
 
 cdef class BlockingLock(BaseLock):
-    def lock(self, *, wait=None, lease=None, max_hold=None, on_lost=None, interrupt=None):
+    def lock(
+        self, *, wait=None, lease=None, max_hold=None, on_lost=None, interrupt=None, label=None
+    ):
         """Take the lock and return its Hold. Raises LockTimeout if it is busy for all of `wait`."""
         return run_blocking(self.get_target().acquire(
-            make_options(False, wait, lease, max_hold, on_lost, interrupt, False, True)
+            make_options(False, wait, lease, max_hold, on_lost, interrupt, False, True, None, label)
         ))
 
-    def try_lock(self, *, wait=0, lease=None, max_hold=None, on_lost=None, interrupt=None):
+    def try_lock(
+        self, *, wait=0, lease=None, max_hold=None, on_lost=None, interrupt=None, label=None
+    ):
         """Take the lock and return its Hold, or None if it is busy for all of `wait`."""
-        return run_blocking(self.get_target().acquire(
-            make_options(False, wait, lease, max_hold, on_lost, interrupt, False, False)
-        ))
+        return run_blocking(self.get_target().acquire(make_options(
+            False, wait, lease, max_hold, on_lost, interrupt, False, False, None, label
+        )))
 
     def unlock(self):
         """Release the caller's latest hold."""
@@ -177,20 +181,20 @@ cpdef Acquisition await_acquisition(Target target, AcquireOptions options):
 cdef class AwaitedLock(BaseLock):
     def lock(
         self, *, wait=None, lease=None, max_hold=None, on_lost=None, interrupt=None,
-        cancel_on_lost=True,
+        cancel_on_lost=True, label=None,
     ):
         """Take the lock and return its Hold. Raises LockTimeout if it is busy for all of `wait`."""
         return await_acquisition(self.get_target(), make_options(
-            True, wait, lease, max_hold, on_lost, interrupt, cancel_on_lost, True
+            True, wait, lease, max_hold, on_lost, interrupt, cancel_on_lost, True, None, label
         ))
 
     def try_lock(
         self, *, wait=0, lease=None, max_hold=None, on_lost=None, interrupt=None,
-        cancel_on_lost=True,
+        cancel_on_lost=True, label=None,
     ):
         """Take the lock and return its Hold, or None if it is busy for all of `wait`."""
         return await_acquisition(self.get_target(), make_options(
-            True, wait, lease, max_hold, on_lost, interrupt, cancel_on_lost, False
+            True, wait, lease, max_hold, on_lost, interrupt, cancel_on_lost, False, None, label
         ))
 
     def unlock(self):

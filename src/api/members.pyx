@@ -90,7 +90,7 @@ cdef class QuorumMembers(Members):
 cdef class Combine(Job):
     def __cinit__(
         self, Target target not None, AcquireOptions options not None, list holds, int quorum,
-        list joining,
+        list joining, bint is_majority,
     ):
         self.target = target
         self.options = options
@@ -98,6 +98,7 @@ cdef class Combine(Job):
         self.members.holds = [<BaseHold?>member for member in holds]
         self.members.joining = [<Acquire?>job for job in joining]
         self.members.quorum = quorum
+        self.members.is_majority = is_majority
 
     cdef bint advance(self, Waiter waiter) except -1:
         cdef QuorumMembers members = self.members

@@ -30,6 +30,7 @@ cdef class AcquireOptions:
     cdef int64_t called_ns
     cdef int64_t max_hold_ns  # NOT_GIVEN: the client's.
     cdef int64_t min_hold_ns
+    cdef bytes label
     cdef object on_lost
     cdef object loop  # Where on_lost runs, for the asyncio interface.
     cdef Interrupt interrupt
@@ -37,6 +38,9 @@ cdef class AcquireOptions:
     cdef bint cancel_on_lost
     cdef bint raises_when_busy  # Busy is LockTimeout rather than None.
     cdef bint logged_wait
+    cdef public bint is_term  # Its Interrupt also ends the hold's wait_lost.
+    cdef bytes ticket_field  # For an adoption.
+    cdef int64_t ticket_end_ms
     cdef AcquireOptions call  # For a member, the options that the caller gave.
     cdef object majority_key  # For a member of a RedLock, that lock's key.
 
@@ -47,8 +51,8 @@ cdef class AcquireOptions:
 cpdef AcquireOptions make_options(
     bint awaited, object wait=*, object lease=*, object max_hold=*,
     object on_lost=*, Interrupt interrupt=*, bint cancel_on_lost=*,
-    bint raises_when_busy=*, object min_hold=*,
+    bint raises_when_busy=*, object min_hold=*, object label=*,
 )
 
 
-# The .pyx also has, only for Python: monotonic_ns.
+# The .pyx also has, only for Python: monotonic_ns and max_label_bytes.

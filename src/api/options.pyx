@@ -14,6 +14,7 @@ from numbers import Number
 cdef double MAX_DURATION_S = 366 * 24 * 3600
 cdef double MIN_LEASE_S = 0.01
 NOT_GIVEN = -1
+max_label_bytes = 256
 
 deadline_variable = ContextVar("fastlock.deadline")
 
@@ -66,6 +67,15 @@ cpdef int64_t lease_ms(object lease, str what="lease") except -1:
     return <int64_t>ceil(duration_ns(lease, what, False, MIN_LEASE_S) / 1e6)
 
 
+cdef bytes encoded_label(object label):
+    if not isinstance(label, str):
+        raise TypeError(f'a label must be a str, such as "backup", not {type(label).__name__}')
+    cdef bytes text = label.encode()
+    if len(text) > max_label_bytes:
+        raise ValueError(f"a label may have {max_label_bytes} bytes of UTF-8, not {len(text)}")
+    return text
+
+
 @cython.final
 cdef class Interrupt:
     """Ends the waits that it was passed to, from any thread, with `Interrupted`."""
@@ -109,13 +119,19 @@ cdef class AcquireOptions:
         options.lease_ms = self.lease_ms
         options.max_hold_ns = self.max_hold_ns
         options.interrupt = self.interrupt
+        options.label = self.label
         return options
+
+    def adopt(self, bytes field not None, int64_t end_ms):
+        """Take over from the ticket with this field, in place of acquiring."""
+        self.ticket_field = field
+        self.ticket_end_ms = end_ms
 
 
 cpdef AcquireOptions make_options(
     bint awaited, object wait=None, object lease=None, object max_hold=None,
     object on_lost=None, Interrupt interrupt=None, bint cancel_on_lost=True,
-    bint raises_when_busy=False, object min_hold=None,
+    bint raises_when_busy=False, object min_hold=None, object label=None,
 ):
     cdef AcquireOptions options = AcquireOptions.__new__(AcquireOptions)
     options.called_ns = clock_ns()
@@ -138,6 +154,8 @@ cpdef AcquireOptions make_options(
             raise TypeError(f"on_lost must be a function that takes the hold, not {on_lost!r}")
         options.on_lost = on_lost
         options.loop = running_loop() if awaited else None
+    if label is not None:
+        options.label = encoded_label(label)
     options.interrupt = interrupt
     options.cancel_on_lost = cancel_on_lost
     options.raises_when_busy = raises_when_busy

@@ -49,3 +49,6 @@ cdef Release exit_job(BaseHold hold, object error)
 @cython.final
 cdef class Extend(HoldCall):
     cdef int64_t lease_ms
+
+
+# The .pyx also has, only for Python: quiet_release.

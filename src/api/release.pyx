@@ -99,6 +99,13 @@ cdef Release release_of(BaseHold hold):
     return job
 
 
+def quiet_release(BaseHold hold not None):
+    """It raises nothing: a loss has been told, and a release that fails goes on by itself."""
+    cdef Release job = release_of(hold)
+    job.quiet = job.ends_block = True
+    return job
+
+
 cdef discard(BaseHold hold):
     release_of(hold).abandon()
 

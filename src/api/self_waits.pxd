@@ -3,6 +3,8 @@
 #
 # All of this runs on the waiter's own stack.
 
+from libc.stdint cimport int64_t
+
 from fastlock._core.api.options cimport AcquireOptions
 from fastlock._core.api.session cimport Session
 from fastlock._core.api.target cimport KeyTarget
@@ -11,4 +13,4 @@ from fastlock._core.api.target cimport KeyTarget
 cdef refuse_wait_on_own_hold(KeyTarget target, Session session, AcquireOptions options)
 
 # Raise if it is certain that the wait never ends, and otherwise log a local holder once.
-cdef review_long_wait(KeyTarget target, AcquireOptions options)
+cdef review_long_wait(KeyTarget target, AcquireOptions options, int64_t stored_permits)

@@ -1,5 +1,4 @@
 cimport cython
-from libc.stdint cimport int64_t
 
 from fastlock._core.base.platform cimport NEVER, clock_ns
 from fastlock._core.base.buffer cimport Buffer, buffer_free
@@ -68,9 +67,25 @@ cdef bint is_waiting_frame(object wanted, bint awaited) except -1:
     return frame is wanted
 
 
-cdef review_long_wait(KeyTarget target, AcquireOptions options):
+cdef refuse_wait_on_own_permits(list holds, int64_t permits, AcquireOptions options):
+    cdef BaseHold hold
+    cdef list own = [
+        hold for hold in holds
+        if hold.block_frame() is not None and is_waiting_frame(hold.block_frame(), options.awaited)
+        and hold.renew_until_ns == NEVER
+    ]
+    if own and len(own) >= permits:
+        refuse_certain_deadlock(own[0], options)
+
+
+cdef review_long_wait(KeyTarget target, AcquireOptions options, int64_t stored_permits):
     cdef AcquireOptions call = options.of_call()
     cdef Holders holders = local_holders(target)
+    cdef int64_t permits = stored_permits - 1 if stored_permits else target.lock.permits
+    if target.kind.record.has_permits:  # Waiting behind other holders is what it is for.
+        if call.is_endless():
+            refuse_wait_on_own_permits(holders.renewed, permits, options)
+        return
     if call.is_endless():
         for hold in holders.renewed:
             refuse_certain_deadlock(hold, options)

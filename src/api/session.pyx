@@ -8,14 +8,14 @@ from fastlock._core.base.fork cimport forget_private_fd, keep_from_children
 from fastlock._core.base.list cimport ListNode, list_first
 from fastlock._core.base.buffer cimport Buffer, buffer_free, put
 from fastlock._core.engine.engine cimport (
-    MetricsData,
-    HOLD_LOST, LOCK_LEASE_EXPIRATIONS, LOCK_LOSSES_CLOSED, LOCK_LOSSES_GONE, LOCK_LOSSES_UNRENEWED,
-    SLOT_COUNT, SUPERVISING, ConnectionRole, Counter, Engine, EngineOptions, Event, Grant, Meter,
-    Outcome, ReplicaPolicy, Route, ServerTraits, ask_replication_info, attach_connection,
-    copy_metrics, end_connecting, engine_begin_closing, engine_join, engine_new,
-    engine_prepare_for_exit, engine_set_meter, engine_start, finish_event, grant_loss, grant_name,
-    name_bytes, name_size, reconnect, set_replica_policy, set_routes, set_thread_role, shares_calls,
-    silence_ns_of, take_events, wake_long_waiters, wake_supervisor,
+    MetricsData, HOLD_LOST, LOCK_LEASE_EXPIRATIONS, LOCK_LOSSES_CLOSED, LOCK_LOSSES_GONE,
+    LOCK_LOSSES_OUTCOME_UNKNOWN, LOCK_LOSSES_UNRENEWED, SLOT_COUNT, SUPERVISING, ConnectionRole,
+    Counter, Engine, EngineOptions, Event, Grant, Meter, Outcome, ReplicaPolicy, Route,
+    ServerTraits, ask_replication_info, attach_connection, copy_metrics, end_connecting,
+    engine_begin_closing, engine_join, engine_new, engine_prepare_for_exit, engine_set_meter,
+    engine_start, finish_event, grant_loss, grant_name, name_bytes, name_size, reconnect,
+    set_replica_policy, set_routes, set_thread_role, shares_calls, silence_ns_of, take_events,
+    wake_long_waiters, wake_supervisor,
 )
 from fastlock._core.api.levels cimport tell_levels_lost
 
@@ -28,6 +28,7 @@ LOSS_REASONS = {
     LOCK_LOSSES_GONE: "its key is gone from the server",
     LOCK_LOSSES_UNRENEWED: "it could not be renewed in time",
     LOCK_LOSSES_CLOSED: "its client was closed",
+    LOCK_LOSSES_OUTCOME_UNKNOWN: "it was given up, since the outcome of a command is unknown",
 }
 
 running_sessions = set()
@@ -66,11 +67,12 @@ cdef tuple describe_event(Event* event):
 @cython.final
 cdef class Session(EngineHandle):
     def __cinit__(
-        self, *, bytes client_id, int64_t lease_ms, int64_t timeout_ns, int64_t retry_ns,
-        bint follows_replicas, bint broadcasts, int group_count, list pooled_buffers, object tell,
+        self, *, bytes client_id, bytes process, int64_t lease_ms, int64_t timeout_ns,
+        int64_t retry_ns, bint follows_replicas, bint broadcasts, int group_count,
+        list pooled_buffers, object tell,
     ):
         cdef EngineOptions options = EngineOptions(
-            client_id, lease_ms, timeout_ns, retry_ns, follows_replicas, broadcasts
+            client_id, process, lease_ms, timeout_ns, retry_ns, follows_replicas, broadcasts
         )
         self.engine = engine_new(&options)
         self.registry = HoldRegistry()

@@ -55,6 +55,9 @@ cdef class ClientCore:
     def _server_marks(self):
         raise NotImplementedError
 
+    def _process_directory(self):
+        raise NotImplementedError
+
     cdef bint has_session(self) except -1:
         return self.started is not None and not self.started.is_inherited()
 
@@ -112,12 +115,15 @@ cdef class Target:
 cdef class KeyTarget(Target):
     def __init__(
         self, ClientCore client not None, name, Kind kind not None, bint reentrant=True,
-        bint fenced=False, int64_t token_ttl_ms=0, stripe=None,
+        bint fenced=False, int64_t token_ttl_ms=0, stripe=None, int64_t permits=0,
+        int64_t idle_ttl_ms=0,
     ):
         refuse_second_init(self, self.client is not None)
         self.prepare(client, checked_name(name), kind, reentrant)
         self.lock.is_fenced = fenced
         self.lock.token_ttl_ms = token_ttl_ms
+        self.lock.permits = permits
+        self.lock.idle_ttl_ms = idle_ttl_ms
         self.stripe = stripe
 
     cdef prepare(self, ClientCore client, str name, Kind kind, bint reentrant):
@@ -126,7 +132,7 @@ cdef class KeyTarget(Target):
         self.lock.name = name_new(client.prefix, len(client.prefix), text, size)
         self.client = client
         self.name = self.key = name
-        if kind.other_side is not None:
+        if kind.other_side is not None or kind.record.has_permits:
             self.key = (name, kind.name)
         self.kind = kind
         self.reentrant = reentrant
@@ -145,3 +151,15 @@ cdef class KeyTarget(Target):
     @property
     def fenced(self):
         return self.lock.is_fenced
+
+    @property
+    def permits(self):
+        return self.lock.permits
+
+    @permits.setter
+    def permits(self, int64_t permits):
+        self.lock.permits = permits
+
+    @property
+    def idle_ttl_ms(self):
+        return self.lock.idle_ttl_ms

@@ -2,7 +2,7 @@ from libc.stdint cimport INT64_MAX, uint64_t
 from libc.string cimport memchr, memcmp, strlen
 
 cdef enum:
-    MAX_REPLY_BYTES = 1 << 20
+    MAX_REPLY_BYTES = 5 << 20  # Above what a script lets the replies to a hold's commands have.
     MAX_REPLY_VALUES = 1024
 
 

@@ -13,32 +13,37 @@ from fastlock._core.base.buffer cimport Buffer
 from fastlock._core.base.wakeup cimport Wakeup
 from fastlock._core.engine.metrics cimport Counter, Meter
 from fastlock._core.engine.types cimport (
-    ConnectionRole, Engine, Grant, GrantState, KindRecord, Name, Outcome, ReplicaPolicy, Request,
-    Verb,
+    Commands, ConnectionRole, Engine, Grant, GrantState, KindRecord, Name, Outcome, ReplicaPolicy,
+    Request, Verb,
 )
 from fastlock._core.engine.events cimport Event
 from fastlock._core.engine.net.rerouting cimport Route
 
 # Passed on to runtime/ and api/, which cimport nothing else from engine/.
 from fastlock._core.engine.metrics cimport (
-    LOCK_LEASE_EXPIRATIONS, LOCK_LOSSES_CLOSED, LOCK_LOSSES_GONE, LOCK_LOSSES_UNRENEWED,
-    MetricsData,
+    LOCK_LEASE_EXPIRATIONS, LOCK_LOSSES_CLOSED, LOCK_LOSSES_GONE, LOCK_LOSSES_OUTCOME_UNKNOWN,
+    LOCK_LOSSES_UNRENEWED, MetricsData,
 )
 from fastlock._core.engine.types cimport (
-    BUSY, DONE, FORCE, GONE, INSPECT, LOST, PAUSE, RELEASED, SLOT_COUNT, UNAVAILABLE, Script,
+    ANSWER_COMMITTED, BUSY, COMMITTING, COUNT_FREE, DONE, FORCE, FOREIGN_KEY, GONE, HELD, INSPECT,
+    LOST, PAUSE, RELEASE, RELEASED, RESIZE, SLOT_COUNT, SPLIT_SLOTS, UNAVAILABLE, UNKNOWN, Script,
 )
 from fastlock._core.engine.kinds cimport (
     kind_add_script, kind_new, script_add_key, script_add_operand,
 )
-from fastlock._core.engine.keys cimport LOCK_CHANNEL, TWIN_SUFFIX, name_bytes, name_size, put_tagged
+from fastlock._core.engine.keys cimport (
+    LOCK_CHANNEL, TWIN_SUFFIX, name_bytes, name_size, put_tagged, slot_of, slot_of_name,
+)
 from fastlock._core.engine.names cimport name_new
 from fastlock._core.engine.events cimport HOLD_LOST
+from fastlock._core.engine.net.request cimport commands_free
 from fastlock._core.engine.loop cimport (
     CALLING, RUNNING_ENGINE, SUPERVISING, current_thread_role, set_thread_role,
 )
 
 cdef struct EngineOptions:
     const char* client_id  # CLIENT_ID_BYTES of them.
+    const char* process  # Its pid and its host, each followed by a space.
     int64_t lease_ms
     int64_t timeout_ns
     int64_t retry_ns
@@ -62,6 +67,13 @@ cdef struct LockSpec:
     bint is_fenced
     int metric_group
     int64_t token_ttl_ms  # 0: for ever.
+    int64_t permits  # This and the next are a semaphore's.
+    int64_t idle_ttl_ms
+
+# Bytes that are only borrowed for the call.
+cdef struct Text:
+    const char* data
+    size_t size
 
 cdef struct LeaseSpec:
     int64_t lease_ms  # 0: none was given, so the watchdog renews it for up to max_hold_ns.
@@ -75,6 +87,8 @@ cdef struct Answer:
     Grant* grant  # What an acquire or re-entry won, with a reference; NULL if it is lost already.
     int64_t renew_until_ns  # For that grant.
     bint waited_long  # Set while it is still PENDING.
+    int64_t stored_permits  # So is this: 0, or one more than a number that differs from the lock's.
+    Commands* commands  # NULL, or the request's with their replies, which the caller must free.
 
 # -- Starting and ending
 
@@ -128,6 +142,12 @@ cdef Request* stage_acquire(
     uint64_t choice, Grant* writer,
 ) noexcept nogil
 
+# For an acquire that is still staged.
+cdef void set_label(Request* request, Text label) noexcept nogil
+
+# The same. It takes over from this ticket or ends GONE, and must not wait.
+cdef void set_ticket(Request* request, Text field, int64_t end_ms) noexcept nogil
+
 # Add a level to a grant that is held.
 cdef Request* stage_reentry(
     Engine* engine, Caller* caller, Grant* grant, LeaseSpec* lease
@@ -138,12 +158,32 @@ cdef Request* stage_release(
     Engine* engine, Caller* caller, Grant* grant, int64_t min_hold_ns
 ) noexcept nogil
 
+# The request takes `commands` over. A commit that has released answers ANSWER_COMMITTED.
+cdef Request* stage_commands(
+    Engine* engine, Caller* caller, Grant* grant, Commands* commands, bint writes, bint commits
+) noexcept nogil
+
+# Move the lock to a ticket's field, for `lease_ms`. It takes the mutex.
+cdef Request* stage_detach(
+    Engine* engine, Caller* caller, Grant* grant, Text field, int64_t lease_ms
+) noexcept nogil
+
 # Raise the expiry. With 0, it only asks the server whether the grant is still held.
 cdef Request* stage_extension(
     Engine* engine, Caller* caller, Grant* grant, int64_t lease_ms
 ) noexcept nogil
 
-# INSPECT or FORCE.
+# The request takes `command` over.
+cdef Request* stage_read(
+    Engine* engine, Caller* caller, LockSpec* lock, Commands* command
+) noexcept nogil
+
+# Release somebody else's field. The answer is 0 if it is not there.
+cdef Request* stage_eviction(
+    Engine* engine, Caller* caller, LockSpec* lock, Text field
+) noexcept nogil
+
+# INSPECT, COUNT_FREE, RESIZE or FORCE.
 cdef Request* stage_query(
     Engine* engine, Caller* caller, LockSpec* lock, Verb verb, int64_t fingerprint
 ) noexcept nogil
@@ -199,12 +239,15 @@ cdef void grant_renew_within(
 # Nobody can release it any more. This only has that logged.
 cdef void grant_report_abandoned(Engine* engine, Grant* grant) noexcept nogil
 
+# Its field, not as an argument. It needs no mutex.
+cdef void grant_put_field(Engine* engine, Grant* grant, Buffer* field) noexcept nogil
+
 cdef void grant_drop_reference(Engine* engine, Grant* grant) noexcept nogil
 
 # The first level of each grant in this client that keeps `lock` out. Call it with the GIL.
 cdef void put_holding_levels(Engine* engine, LockSpec* lock, Buffer* levels) noexcept nogil
 
-# -- These read a grant without the mutex. A state never goes back, so a stale one is only old.
+# -- These read a grant without the mutex. Only COMMITTING goes back, so a stale state is only old.
 
 
 cdef inline GrantState grant_state(Grant* grant) noexcept nogil:

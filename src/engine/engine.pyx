@@ -14,11 +14,12 @@ from fastlock._core.base.table cimport table_init
 from fastlock._core.base.buffer cimport buffer_free, put
 from fastlock._core.base.wakeup cimport thread_queue, wakeup_signal
 from fastlock._core.engine.types cimport (
-    ACQUIRE, AWAIT_CLOSE, CLIENT_ID_BYTES, COMMANDING, EXTEND, HELD, JOINED, LINGER, LISTENING,
-    PENDING, PROBLEM_BYTES, REENTER, RELEASE, RENEWING, STOPPED, Connection, Subscription,
-    engine_lock, engine_unlock,
+    ACQUIRE, AWAIT_CLOSE, CLIENT_ID_BYTES, COMMANDING, COMMIT, DETACH, EXECUTE, EXTEND, JOINED,
+    LINGER, LISTENING, PENDING, PROBLEM_BYTES, PROCESS_BYTES, READ, REENTER, RENEWING, STOPPED,
+    Connection, Subscription, engine_lock, engine_unlock,
 )
-from fastlock._core.engine.names cimport grant_new, grant_unref, name_copy, name_find
+from fastlock._core.engine.keys cimport put_own_field
+from fastlock._core.engine.names cimport details_of, grant_new, grant_unref, name_copy, name_find
 from fastlock._core.engine.events cimport HOLD_ABANDONED, RESCHEDULE, emit, emit_about, event_free
 from fastlock._core.engine.net.routing cimport break_connections, node_at, set_problem
 from fastlock._core.engine.net.request cimport drop_caller, end_coalescing, request_new, submit
@@ -30,6 +31,7 @@ from fastlock._core.engine.net.lone_caller cimport (
 )
 from fastlock._core.engine.locks.lease cimport claim_grant, give_back, is_valid
 from fastlock._core.engine.locks.acquire cimport refuse_locally
+from fastlock._core.engine.locks.tickets cimport give_back_ticket
 from fastlock._core.engine.locks.verbs cimport verb_table
 from fastlock._core.engine.loop cimport begin_closing, conclude_all, prepare_for_exit, run_engine
 
@@ -43,6 +45,7 @@ cdef enum:
 cdef Engine* engine_new(EngineOptions* options) noexcept nogil:
     cdef Engine* engine = <Engine*>allocate(sizeof(Engine))
     memcpy(engine.client_id, options.client_id, CLIENT_ID_BYTES)
+    snprintf(engine.process, PROCESS_BYTES, "%s", options.process)
     engine.lease_ms = options.lease_ms
     engine.timeout_ns = options.timeout_ns
     engine.retry_ns = options.retry_ns
@@ -180,7 +183,13 @@ cdef Request* stage(Engine* engine, Caller* caller, Verb verb, Grant* grant) noe
 
 
 cdef inline Grant* grant_for(LockSpec* lock) noexcept nogil:
-    return grant_new(name_copy(lock.name), lock.kind, lock.is_fenced, lock.metric_group)
+    cdef Grant* grant = grant_new(
+        name_copy(lock.name), lock.kind, lock.is_fenced, lock.metric_group
+    )
+    if lock.kind.has_permits:
+        details_of(grant).permits = lock.permits
+        grant.details.idle_ttl_ms = lock.idle_ttl_ms
+    return grant
 
 
 cdef inline void set_lease(Engine* engine, Request* request, LeaseSpec* lease) noexcept nogil:
@@ -215,6 +224,15 @@ cdef Request* stage_acquire(
     return request
 
 
+cdef void set_label(Request* request, Text label) noexcept nogil:
+    put(&details_of(request.grant).label, label.data, label.size)
+
+
+cdef void set_ticket(Request* request, Text field, int64_t end_ms) noexcept nogil:
+    put(&details_of(request.grant).ticket, field.data, field.size)
+    request.grant.details.ticket_end_ms = end_ms
+
+
 cdef Request* stage_reentry(
     Engine* engine, Caller* caller, Grant* grant, LeaseSpec* lease
 ) noexcept nogil:
@@ -233,6 +251,28 @@ cdef Request* stage_release(
     return request
 
 
+cdef Request* stage_commands(
+    Engine* engine, Caller* caller, Grant* grant, Commands* commands, bint writes, bint commits
+) noexcept nogil:
+    cdef Request* request = stage(engine, caller, COMMIT if commits else EXECUTE, grant)
+    request.commands = commands
+    request.changes_data = writes
+    return request
+
+
+cdef Request* stage_detach(
+    Engine* engine, Caller* caller, Grant* grant, Text field, int64_t lease_ms
+) noexcept nogil:
+    cdef Request* request = stage(engine, caller, DETACH, grant)
+    request.lease_ms = lease_ms
+    engine_lock(engine)
+    details_of(grant).ticket.size = 0
+    grant.details.ticket_end_ms = 0
+    put(&grant.details.ticket, field.data, field.size)
+    engine_unlock(engine)
+    return request
+
+
 cdef Request* stage_extension(
     Engine* engine, Caller* caller, Grant* grant, int64_t lease_ms
 ) noexcept nogil:
@@ -241,11 +281,28 @@ cdef Request* stage_extension(
     return request
 
 
+cdef Request* stage_read(
+    Engine* engine, Caller* caller, LockSpec* lock, Commands* command
+) noexcept nogil:
+    cdef Request* request = stage(engine, caller, READ, grant_for(lock))
+    request.commands = command
+    return request
+
+
+cdef Request* stage_eviction(
+    Engine* engine, Caller* caller, LockSpec* lock, Text field
+) noexcept nogil:
+    cdef Request* request = stage(engine, caller, RELEASE, grant_for(lock))
+    put(&details_of(request.grant).field, field.data, field.size)
+    return request
+
+
 cdef Request* stage_query(
     Engine* engine, Caller* caller, LockSpec* lock, Verb verb, int64_t fingerprint
 ) noexcept nogil:
     cdef Request* request = stage(engine, caller, verb, grant_for(lock))
     request.fingerprint = fingerprint
+    request.changes_data = verb == RESIZE
     return request
 
 
@@ -322,7 +379,10 @@ cdef inline bint takes_a_level(Request* request) noexcept nogil:
 cdef bint collect_answer(Request* request, Answer* answer) noexcept nogil:
     cdef Engine* engine = request.engine
     pthread_mutex_lock(&engine.mutex)
-    answer[0] = Answer(request.outcome, request.value, NULL, NULL, 0, request.waited_long)
+    answer[0] = Answer(
+        request.outcome, request.value, NULL, NULL, 0, request.waited_long, request.stored_permits,
+        NULL,
+    )
     if answer.outcome == DONE and takes_a_level(request):
         engine.now_ns = clock_ns()
         if is_valid(engine, request.grant):
@@ -333,6 +393,8 @@ cdef bint collect_answer(Request* request, Answer* answer) noexcept nogil:
             give_back(engine, request.grant, 0)
     if answer.outcome != PENDING:
         answer.problem, request.problem = request.problem, NULL
+        if answer.outcome == DONE:
+            answer.commands, request.commands = request.commands, NULL
         drop_caller(engine, request)
     engine_unlock(engine)
     return answer.outcome != PENDING
@@ -343,6 +405,8 @@ cdef void withdraw_request(Request* request) noexcept nogil:
     engine_lock(engine)
     if request.outcome == DONE and takes_a_level(request):
         give_back(engine, request.grant, 0)
+    elif request.outcome == DONE and request.verb == DETACH:
+        give_back_ticket(engine, request)
     drop_caller(engine, request)
     engine_unlock(engine)
 
@@ -401,6 +465,10 @@ cdef void grant_report_abandoned(Engine* engine, Grant* grant) noexcept nogil:
     engine_unlock(engine)
 
 
+cdef void grant_put_field(Engine* engine, Grant* grant, Buffer* field) noexcept nogil:
+    put_own_field(engine, field, grant)
+
+
 cdef void grant_drop_reference(Engine* engine, Grant* grant) noexcept nogil:
     pthread_mutex_lock(&engine.mutex)
     grant_unref(engine, grant)
@@ -416,7 +484,9 @@ cdef void put_holding_levels(Engine* engine, LockSpec* lock, Buffer* levels) noe
     if name != NULL and name.contention != NULL:
         link = name.contention.other_holders.next
     while link != NULL and link.item != NULL:
-        if not (lock.kind.is_shared and (<Grant*>link.item).kind.is_shared):
+        if lock.kind.has_permits or not (
+            lock.kind.is_shared and (<Grant*>link.item).kind.is_shared
+        ):
             put(levels, <char*>&(<Grant*>link.item).levels, sizeof(void*))
         link = link.next
     engine_unlock(engine)

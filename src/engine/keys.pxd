@@ -3,7 +3,7 @@
 from libc.stdint cimport uint16_t, uint64_t
 
 from fastlock._core.base.buffer cimport Buffer
-from fastlock._core.engine.types cimport Engine, Grant, Name
+from fastlock._core.engine.types cimport Engine, Grant, HelperKey, Name
 
 # Python and Lua are given these. Every channel of offers begins as Redisson's channel of the plain
 # lock does, so that an ACL which allows the one allows the other.
@@ -26,6 +26,14 @@ cdef void put_tagged_argument(
     Buffer* buffer, const char* prefix, Name* name, bint unique
 ) noexcept nogil
 
+# As one argument.
+cdef void put_helper_key(
+    Engine* engine, Buffer* buffer, HelperKey* key, Grant* grant
+) noexcept nogil
+
+# The owner and then the suffix, not as an argument. It reads only what never changes.
+cdef void put_own_field(Engine* engine, Buffer* buffer, Grant* grant) noexcept nogil
+
 # The owner and then the suffix, as one argument.
 cdef void put_field(
     Engine* engine, Buffer* buffer, uint64_t number, const char* suffix
@@ -40,3 +48,7 @@ cdef void put_offer_channel(Engine* engine, Buffer* buffer, Name* name) noexcept
 
 cdef inline size_t name_size(Name* name) noexcept nogil:
     return name.entry.size
+
+
+cdef inline uint16_t slot_of_name(Name* name) noexcept nogil:
+    return name.slot

@@ -1,8 +1,10 @@
 from libc.stdint cimport uint8_t
 from libc.string cimport memchr, strlen
 
-from fastlock._core.base.buffer cimport digit_count, put, put_digits, put_header, put_text
-from fastlock._core.engine.types cimport CLIENT_ID_BYTES, SLOT_COUNT
+from fastlock._core.base.buffer cimport (
+    digit_count, put, put_argument, put_digits, put_header, put_text,
+)
+from fastlock._core.engine.types cimport CLIENT_ID_BYTES, SLOT_COUNT, has_given_field
 
 LOCK_CHANNEL = "redisson_lock__channel:"
 TWIN_SUFFIX = ":fastlock"
@@ -59,6 +61,27 @@ cdef inline void put_owner(Engine* engine, Buffer* buffer, uint64_t number) noex
     put(buffer, engine.client_id, CLIENT_ID_BYTES)
     put_text(buffer, ":")
     put_digits(buffer, number)
+
+
+cdef void put_own_field(Engine* engine, Buffer* buffer, Grant* grant) noexcept nogil:
+    put_owner(engine, buffer, grant.number)
+    put_text(buffer, grant.kind.field_suffix)
+
+
+cdef void put_helper_key(
+    Engine* engine, Buffer* buffer, HelperKey* key, Grant* grant
+) noexcept nogil:
+    if key.suffix[0] == 0:
+        put_tagged_argument(buffer, key.prefix, grant.name, key.is_unique)
+        return
+    engine.scratch.size = 0
+    put_tagged(&engine.scratch, key.prefix, grant.name, key.is_unique)
+    put_text(&engine.scratch, key.suffix)
+    if key.has_field and has_given_field(grant):
+        put(&engine.scratch, grant.details.field.data, grant.details.field.size)
+    elif key.has_field:
+        put_own_field(engine, &engine.scratch, grant)
+    put_argument(buffer, engine.scratch.data, engine.scratch.size)
 
 
 cdef void put_field(

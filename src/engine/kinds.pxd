@@ -12,5 +12,8 @@ cdef Script* kind_add_script(
     const char* action,
 ) noexcept nogil
 
-cdef void script_add_key(Script* script, const char* prefix, bint is_unique) noexcept nogil
+cdef void script_add_key(
+    Script* script, const char* prefix, const char* suffix, bint is_unique, bint has_field
+) noexcept nogil
+
 cdef void script_add_operand(Script* script, Operand operand) noexcept nogil

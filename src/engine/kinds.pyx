@@ -28,10 +28,13 @@ cdef Script* kind_add_script(
     return script
 
 
-cdef void script_add_key(Script* script, const char* prefix, bint is_unique) noexcept nogil:
+cdef void script_add_key(
+    Script* script, const char* prefix, const char* suffix, bint is_unique, bint has_field
+) noexcept nogil:
     cdef size_t size = (script.key_count + 1) * sizeof(HelperKey)
     script.keys = <HelperKey*>reallocate(script.keys, size)
-    script.keys[script.key_count] = HelperKey(copy_text(prefix), is_unique)
+    cdef HelperKey key = HelperKey(copy_text(prefix), copy_text(suffix), is_unique, has_field)
+    script.keys[script.key_count] = key
     script.key_count += 1
 
 

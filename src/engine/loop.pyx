@@ -8,10 +8,10 @@ from fastlock._core.base.list cimport ListNode, list_append, list_first, list_mo
 from fastlock._core.base.buffer cimport Buffer, buffer_free, put
 from fastlock._core.base.wheel cimport Timer, wheel_next_ms, wheel_pop
 from fastlock._core.engine.types cimport (
-    ACQUIRE, ASLEEP, AWAIT_CLOSE, BACKING_OFF, CLOSED, COMMANDING, DONE, DRAINING, GRANT_TIMER,
-    JOINED, LISTENING, PARKED, PENDING, REPLICATING, REQUEST_TIMER, ROLE_COUNT, RUNNING, STOPPED,
-    SUBSCRIPTION_TIMER, Connection, Grant, Request, Subscription, engine_lock, engine_unlock,
-    gives_back, handlers_of,
+    ACQUIRE, ASLEEP, AWAIT_CLOSE, BACKING_OFF, CLOSED, COMMANDING, DETACH, DONE, DRAINING,
+    GRANT_TIMER, JOINED, LISTENING, PARKED, PENDING, REPLICATING, REQUEST_TIMER, ROLE_COUNT,
+    RUNNING, STOPPED, SUBSCRIPTION_TIMER, Connection, Grant, Request, Subscription, engine_lock,
+    engine_unlock, gives_back, handlers_of,
 )
 from fastlock._core.engine.events cimport ENGINE_STOPPED, emit
 from fastlock._core.engine.net.routing cimport ask_for_connections, check_grants_now, mark_broken
@@ -151,7 +151,9 @@ cdef bint has_work_to_finish(Engine* engine) noexcept nogil:
     cdef Request* request
     while link.item != NULL:
         request = <Request*>link.item
-        if gives_back(request) or (request.verb == ACQUIRE and request.outcome != PENDING):
+        if gives_back(request) or (
+            request.outcome != PENDING and request.verb in (ACQUIRE, DETACH)
+        ):
             return True
         link = link.next
     return False
@@ -168,7 +170,7 @@ cdef void conclude_all(Engine* engine, bint releases_too) noexcept nogil:
         if request.verb == AWAIT_CLOSE:
             if engine.phase == JOINED:
                 conclude(engine, request, DONE)
-        elif releases_too or not gives_back(request):
+        elif releases_too or not handlers_of(request).runs_while_closing:
             conclude(engine, request, CLOSED)
 
 

@@ -1,6 +1,6 @@
 # Makes and frees the records of lock names and of grants.
 
-from fastlock._core.engine.types cimport Contention, Engine, Grant, KindRecord, Name
+from fastlock._core.engine.types cimport Contention, Engine, Grant, GrantDetails, KindRecord, Name
 
 
 # Needs no mutex: the name is private until it is interned.
@@ -25,6 +25,12 @@ cdef Contention* contention_of(Name* name) noexcept nogil
 
 # Needs no mutex. The first request that is submitted with it interns its name.
 cdef Grant* grant_new(Name* name, KindRecord* kind, bint fenced, int group) noexcept nogil
+
+# Made on first use.
+cdef GrantDetails* details_of(Grant* grant) noexcept nogil
+
+# A new grant that stands for the field of this one's ticket.
+cdef Grant* ticket_grant_of(Grant* grant) noexcept nogil
 
 # The last reference frees it.
 cdef void grant_unref(Engine* engine, Grant* grant) noexcept nogil

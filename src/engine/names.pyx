@@ -2,8 +2,9 @@ from libc.string cimport memchr, memcpy
 
 from fastlock._core.base.platform cimport allocate, deallocate
 from fastlock._core.base.list cimport ListNode, list_init
+from fastlock._core.base.buffer cimport buffer_free, put
 from fastlock._core.base.table cimport hash_bytes, table_add, table_find, table_remove
-from fastlock._core.engine.types cimport GRANT_TIMER
+from fastlock._core.engine.types cimport GRANT_TIMER, has_label
 from fastlock._core.engine.keys cimport name_bytes, slot_of
 
 
@@ -69,8 +70,34 @@ cdef Grant* grant_new(Name* name, KindRecord* kind, bint fenced, int group) noex
     return grant
 
 
+cdef GrantDetails* details_of(Grant* grant) noexcept nogil:
+    if grant.details == NULL:
+        grant.details = <GrantDetails*>allocate(sizeof(GrantDetails))
+    return grant.details
+
+
+cdef Grant* ticket_grant_of(Grant* grant) noexcept nogil:
+    cdef Name* name = name_new(b"", 0, name_bytes(grant.name), grant.name.entry.size)
+    cdef Grant* ticket = grant_new(name, grant.kind, False, grant.group)
+    cdef GrantDetails* details = details_of(ticket)
+    ticket.acquired_ns = grant.acquired_ns
+    put(&details.field, grant.details.ticket.data, grant.details.ticket.size)
+    if has_label(grant):
+        put(&details.label, grant.details.label.data, grant.details.label.size)
+    details.permits = grant.details.permits
+    details.idle_ttl_ms = grant.details.idle_ttl_ms
+    return ticket
+
+
 cdef void grant_unref(Engine* engine, Grant* grant) noexcept nogil:
     grant.references -= 1
-    if grant.references == 0:
-        name_unref(engine, grant.name)
-        deallocate(grant)
+    if grant.references:
+        return
+    if grant.details != NULL:
+        engine.unlabelled_notes -= grant.details.is_noted and not has_label(grant)
+        buffer_free(&grant.details.label)
+        buffer_free(&grant.details.field)
+        buffer_free(&grant.details.ticket)
+        deallocate(grant.details)
+    name_unref(engine, grant.name)
+    deallocate(grant)

@@ -19,17 +19,27 @@ from fastlock._core.engine.metrics cimport MAX_GROUPS, Meter
 cpdef enum Verb:
     # What a request does. Within a batch, calls go out in this order, so a release precedes the
     # next acquire.
+    EXECUTE  # A holder's own commands, which run only while its field is there.
+    COMMIT  # The same, and then the release.
+    COMMIT_TO_QUEUE  # Only a script: a COMMIT that uses the wait queue.
     RELEASE
     RELEASE_TO_QUEUE  # Only a script: a RELEASE that uses the wait queue.
     LINGER  # Release, but keep the name taken for a while.
+    DETACH  # Leave the lock taken, under a ticket's field.
+    RESTORE  # Give what a failed adoption may have won back to its ticket.
     HAND_OVER  # Only a script: an ACQUIRE that carries a local holder's release uses it.
     LEAVE  # Release one level of several.
     REENTER
     ACQUIRE
     ACQUIRE_IN_QUEUE  # Only a script: an ACQUIRE that uses the wait queue.
+    ADOPT  # Only a script: an ACQUIRE that takes over from a ticket uses it.
+    NOTE  # Write what a hold is for, and since when. With no lease, remove that.
     RENEW  # The watchdog's renewal, or its check of a fixed lease.
     EXTEND  # A caller's.
     INSPECT
+    READ  # One command that only reads, whoever holds the lock.
+    COUNT_FREE  # Of a semaphore's permits.
+    RESIZE  # Set how many it has.
     FORCE
     PAUSE  # From here on, verbs have no script and never reach a server.
     AWAIT_CLOSE
@@ -44,6 +54,12 @@ cpdef enum Operand:
     WILL_WAIT  # 1 unless this is the last attempt.
     PREDECESSOR  # The owner that hands over.
     WAITED_MS  # Since the request began.
+    HELD_MS  # Since the grant was won.
+    NOTE_TEXT  # The pid, the host and the label, between spaces.
+    TICKET  # This and the next three are fields of GrantDetails.
+    TICKET_END_MS
+    PERMITS
+    IDLE_TTL_MS
     TOKEN_TTL_MS  # This and the rest are fields of Request.
     ATTEMPT
     CHOICE
@@ -61,6 +77,9 @@ cpdef enum Outcome:
     UNAVAILABLE  # No result counted in time, as while grants are paused; or the server refused.
     UNSAFE  # The server may evict keys, or is not supported.
     CLOSED, CANCELLED, UNDEFINED_VERB
+    UNKNOWN  # A caller's commands may have run.
+    FOREIGN_KEY  # Their keys are not all in the lock's slot.
+    MANY_SERVERS  # Their keys may be on another server, behind a proxy.
 
 cdef enum:
     VERB_COUNT = <int>AWAIT_CLOSE + 1
@@ -68,6 +87,7 @@ cdef enum:
     SLOT_COUNT = 16384
     MAX_NODES = 4096
     CLIENT_ID_BYTES = 36
+    PROCESS_BYTES = 280
     PROBLEM_BYTES = 320
 
 # What scripts answer, besides a positive number for success.
@@ -78,12 +98,20 @@ cdef enum:
     # Only the wait queue's scripts give these.
     ANSWER_PASSED_ON = 1 << 30  # A release has told a queued client.
     ANSWER_NO_WATCH_MS = 1 << 30  # Added to those milliseconds: it need not hear of releases.
+    # Only a call with Commands gives these.
+    ANSWER_KEPT = 1  # They have been run, up to the first that failed, and nothing is released.
+    ANSWER_COMMITTED = 2  # Plus the answer of the release.
+    # A semaphore that has another number of permits than was given says so above these bits of an
+    # attempt's answer, as one more than that number.
+    ANSWER_BITS = 32
 
 cdef enum TimerKind:
     REQUEST_TIMER, GRANT_TIMER, SUBSCRIPTION_TIMER, CONNECTION_TIMER
 
 cdef enum GrantState:
-    WANTED, HELD, RELEASED, LOST
+    WANTED, HELD
+    COMMITTING  # It may have been released. It is HELD again if it turns out not to be.
+    RELEASED, LOST
 
 cdef enum GrantOrigin:
     DIRECT  # It knows of no wait queue.
@@ -110,7 +138,9 @@ cdef enum Phase:
 
 cdef struct HelperKey:
     char* prefix
+    char* suffix
     bint is_unique  # See put_tagged.
+    bint has_field  # The hold's field follows the suffix.
 
 cdef struct Script:
     Verb verb
@@ -132,6 +162,7 @@ cdef struct KindRecord:
     bint lists_waiters  # The server records a waiter, so one that gives up must send a release.
     bint has_channel_per_waiter  # Its owner then follows the lock's channel.
     bint is_shared  # Its holders do not exclude each other.
+    bint has_permits  # It is a semaphore.
     Script* scripts[2][VERB_COUNT]  # By whether it is fenced, and by Verb. NULL: not defined.
 
 # What only a name that is contended, or in trouble, needs. locks/waiting explains the turns.
@@ -155,12 +186,23 @@ cdef struct Name:
     uint16_t slot
     uint8_t has_brace
 
+# What most grants do without.
+cdef struct GrantDetails:
+    Buffer label
+    Buffer field  # Empty, unless the grant stands for a field that this engine did not make up.
+    Buffer ticket  # The field of the ticket that it is adopted from, or detached to.
+    int64_t ticket_end_ms  # When the former expires, by the server's clock; else 0.
+    int64_t permits
+    int64_t idle_ttl_ms  # 0: for ever.
+    bint is_noted  # The server may have its note.
+
 # One outermost hold, from its first attempt on: one field in the lock's hash. For a kind that does
 # not queue in the process, its ListNode in Contention.other_holders follows the struct.
 cdef struct Grant:
     Timer timer  # The next check, or else the end of validity.
     Name* name
     KindRecord* kind
+    GrantDetails* details  # May be NULL.
     uint64_t number
     int64_t acquired_ns
     int64_t lease_until_ns  # When its latest lease ends; once it is over, when its key may.
@@ -190,6 +232,15 @@ cdef struct Listening:
     ListNode link
     Subscription* subscription  # NULL while it does not listen.
 
+# Commands for a script to run: see fastlock/_kinds/lua/guarded.lua. All three buffers are RESP.
+cdef struct Commands:
+    Buffer keys
+    Buffer arguments
+    Buffer replies
+    int key_count
+    int argument_count
+    bint has_foreign_key  # One is not in the lock's slot.
+
 cdef struct Request:
     Timer timer
     ListNode in_engine  # Engine.requests; before that, its caller's staged list.
@@ -217,6 +268,8 @@ cdef struct Request:
     Listening offers  # The client's own channel for this name.
     Offer offer  # One that came before the reply to its attempt. Its lease_ms is 0 otherwise.
     int64_t offered_ns  # When that came.
+    Commands* commands  # NULL, or its own.
+    int64_t stored_permits  # See ANSWER_BITS.
     Node* redirected_to  # By ASK, for one attempt.
 
     int64_t started_ns
@@ -228,6 +281,7 @@ cdef struct Request:
     int prompt_retries  # Since it last paused.
 
     bint counted  # A re-entry that has raised its grant's depth.
+    bint changes_data  # It needs replicas, though it has no lease.
     bint waiting  # It has found the lock busy, so it rides out outages until its deadline.
     bint waited_long  # Its caller has been woken to look for a holder in its own process.
     bint is_renewed  # What it wins is renewed, for up to max_hold_ns.
@@ -264,6 +318,8 @@ cdef struct VerbHandlers:
     bint is_cancellable  # It ends when its caller stops waiting.
     bint runs_while_closing
     bint needs_replicas  # If it writes a lease.
+    bint counts_as_grant  # It does not count, and is not sent, while grants are paused.
+    bint runs_once  # It is not sent again once it may have run.
     bint is_background  # It uses the connection for renewals, so it never waits behind callers.
 
 # A channel that local waiters listen to. Its bytes follow the struct.
@@ -341,6 +397,7 @@ cdef struct Node:
 cdef struct Engine:
     # Constant once the thread runs.
     char client_id[CLIENT_ID_BYTES]
+    char process[PROCESS_BYTES]  # How a note begins.
     int64_t lease_ms
     int64_t timeout_ns
     int64_t retry_ns
@@ -390,6 +447,7 @@ cdef struct Engine:
     bint has_reader
     Connection* unwatched_conn  # NULL, or the one that the engine's thread is not polling.
     Buffer scratch
+    int unlabelled_notes  # Grants that are noted only for their age.
     bint refresh_asked
     bint channels_refused
 
@@ -450,3 +508,16 @@ cdef inline bint gives_back(Request* request) noexcept nogil:
 
 cdef inline Script* script_for(Grant* grant, Verb verb) noexcept nogil:
     return grant.kind.scripts[grant.is_fenced][<int>verb]
+
+
+cdef inline bint has_given_field(Grant* grant) noexcept nogil:
+    return grant.details != NULL and grant.details.field.size > 0
+
+
+cdef inline bint is_adopting(Grant* grant) noexcept nogil:
+    """It takes over from a ticket, and no caller has been handed it yet."""
+    return grant.details != NULL and grant.details.ticket_end_ms > 0 and not grant.is_claimed
+
+
+cdef inline bint has_label(Grant* grant) noexcept nogil:
+    return grant.details != NULL and grant.details.label.size > 0

@@ -61,7 +61,7 @@ def test_it_stops_at_the_end_of_a_reply(reply, following):
         b"*2000\r\n",
         b"*1\r\n*0\r\n",
         b"%1\r\n",
-        pytest.param(b"+" + b"a" * 2**20, id="endless"),
+        pytest.param(b"+" + b"a" * (5 << 20), id="endless"),
     ],
 )
 def test_it_refuses_what_no_reply_of_ours_can_be(data):

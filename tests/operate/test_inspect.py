@@ -77,7 +77,8 @@ def test_ls_gives_kind_count_time_and_holder(here, client, rival, admin):
     (holder,) = locks["twice"]["holders"]
     assert (holder["host"], holder["pid"]) == (socket.gethostname(), os.getpid())
     assert locks["java"]["holders"] == [
-        {"owner": JAVA_OWNER, "count": 3, "host": None, "pid": None}
+        {"owner": JAVA_OWNER, "count": 3, "state": "held"}
+        | dict.fromkeys(["host", "pid", "label", "since"])
     ]
     assert table.splitlines()[-1].endswith(f"{socket.gethostname()} pid {os.getpid()}")
 
@@ -199,7 +200,7 @@ def test_following_the_doctors_advice_gives_a_user_every_kind_of_lock(call, serv
 
 def test_doctor_tries_every_command_that_the_scripts_call():
     scripts = "".join(path.read_text() for path in (ROOT / "fastlock").rglob("*.lua"))
-    called = set(re.findall(r"(?:call|on_hash)\('(\w+)'", scripts))
+    called = set(re.findall(r"(?:call|on_hash|if_typed)\('(\w+)'", scripts))
     tried = {probe[0] for need in _needs(b"key", True, True) for probe in need.probes.values()}
     assert "hset" in called and called - tried == set()
 

@@ -11,6 +11,9 @@ LEAST_ACL = (
     "+hdel +hexists +hget +hgetall +hlen +hrandfield +hset +hsetnx "
     "+lindex +llen +lpop +lrange +lrem +rpush +zadd +zcard +zrangebyscore +zrem +zscore"
 )
+# What a feature needs besides.
+SEMAPHORE_RULES = "&redisson_sc:* +zrange +zremrangebyscore"
+INFO_RULES = "+hscan +zscan"
 SINCE_REDIS_7 = {"+ssubscribe", "+sunsubscribe", "+spublish"}
 
 

@@ -38,6 +38,21 @@ local function grant(op)
   return answer
 end
 
+local function holds(op, field)
+  return has_field(op.name, field)
+end
+
+local function prolong(op, _, lease_ms)
+  raise_expiry(op.name, lease_ms)
+end
+
+-- The key never ceases to exist, which a migrating slot would not allow.
+local function move(op, old_field, new_field, lease_ms)
+  call('hset', op.name, new_field, '1')
+  call('hdel', op.name, old_field)
+  call('pexpire', op.name, digits(lease_ms))
+end
+
 local function recount(op)
   if not has_field(op.name, op.field) then return GONE end
   -- The expiry goes first: once a script has written, a full server lets it go on.
@@ -75,17 +90,20 @@ end
 
 -- Breaking a lock takes two calls, so that a repeated one cannot break a later holder's. With a
 -- fingerprint of 0 this answers a holder's; with that one it deletes the lock.
-local function break_lock(op, on_deleted)
-  local fields = holders_of(op.name)
-  if not fields then return NOT_A_LOCK end
+local function break_holders(op, key, fields, on_deleted)
   for _, field in ipairs(fields) do
     local fingerprint = 1 + tonumber(redis.sha1hex(field):sub(1, 12), 16)
     if op.fingerprint == '0' then return fingerprint end
     if fingerprint == tonumber(op.fingerprint) then
-      call('del', op.name)
+      call('del', key)
       on_deleted(op)
       return DONE
     end
   end
   return GONE
+end
+
+local function break_lock(op, on_deleted)
+  local fields = holders_of(op.name)
+  return fields and break_holders(op, op.name, fields, on_deleted) or NOT_A_LOCK
 end

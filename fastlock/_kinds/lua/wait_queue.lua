@@ -1,4 +1,4 @@
--- The wait queue of the plain lock and of the write lock. Follows offers.lua.
+-- The wait queue of the plain lock, the write lock and, in part, the semaphore. Follows offers.lua.
 --
 -- `op.queue` lists the waiters, oldest first, and a release offers the lock to the first. Java,
 -- 0.1.0 and redis-py are not in it. For them a release is now and then a real one, after which the
@@ -45,7 +45,8 @@ local function clear_queue(op)
   call('del', op.queue, op.entries)
 end
 
-local function join_queue(op, refusal)
+-- Returns whether it is the first, and whether it was in the queue already.
+local function enqueue(op)
   local earlier = call('hget', op.entries, op.field)
   call('hset', op.entries, op.field, entry_of(op))
   if earlier and age_ms(earlier) > STALE_MS then -- The list may have expired meanwhile.
@@ -60,6 +61,11 @@ local function join_queue(op, refusal)
   end
   call('pexpire', op.queue, KEEP_MS)
   call('pexpire', op.entries, KEEP_MS)
+  return is_first, earlier
+end
+
+local function join_queue(op, refusal)
+  local is_first, earlier = enqueue(op)
   if is_first and (earlier or not holder_knows_queue(op)) then return watching(refusal) end
   return without_watching(refusal, is_first)
 end
@@ -76,7 +82,7 @@ local function turn_for_free_lock(op)
 end
 
 -- `take` is the kind's ordinary action.
-local function acquire_in_queue(op, take)
+local function take_in_turn(op, take) -- Seldom.
   local wait_ms, is_stuck = 0, false
   if call('exists', op.name) == 0 then wait_ms, is_stuck = turn_for_free_lock(op) end
   local answer = wait_ms > 0 and op.will_wait and busy(wait_ms) or take(op)
@@ -91,6 +97,12 @@ local function acquire_in_queue(op, take)
     give_up(op)
   end
   return answer
+end
+
+-- `left_ms` is what another exclusive holder has left, and otherwise negative.
+local function acquire_in_queue(op, left_ms, take)
+  local must_wait = left_ms >= 0 and op.will_wait and not has_field(op.name, op.field)
+  return must_wait and join_queue(op, busy(left_ms)) or take_in_turn(op, take)
 end
 
 local function offer_to_first(op, enter)

@@ -1,3 +1,5 @@
+from libc.stdlib cimport llabs
+
 from fastlock._core.base.platform cimport MS, deallocate
 from fastlock._core.engine.metrics cimport (
     LOCK_ACQUIRE_TIME_ACQUIRED, LOCK_ACQUIRE_TIME_BUSY, LOCK_ACQUIRE_TIME_CANCELLED,
@@ -5,23 +7,24 @@ from fastlock._core.engine.metrics cimport (
     Meter, increment, record,
 )
 from fastlock._core.engine.types cimport (
-    ACQUIRE, ANSWER_BUSY, ANSWER_GONE, ANSWER_NAME_IN_USE, ANSWER_NO_WATCH_MS, ASLEEP, BACKING_OFF,
-    BUSY, CANCELLED, DIRECT, DONE, GONE, IN_FLIGHT, NAME_IN_USE, PARKED, PENDING, RUNNING,
-    STILL_QUEUED, Grant, meter_of,
+    ACQUIRE, ANSWER_BITS, ANSWER_BUSY, ANSWER_GONE, ANSWER_NAME_IN_USE, ANSWER_NO_WATCH_MS, ASLEEP,
+    BACKING_OFF, BUSY, CANCELLED, DIRECT, DONE, GONE, IN_FLIGHT, NAME_IN_USE, PARKED, PENDING,
+    RUNNING, STILL_QUEUED, Grant, has_label, is_adopting, meter_of,
 )
 from fastlock._core.engine.names cimport name_find
 from fastlock._core.engine.net.request cimport (
-    MAX_PROMPT_RETRIES, conclude, enqueue, fail_and_retry, note_text, pop_request, resend, retire,
+    MAX_PROMPT_RETRIES, conclude, enqueue, fail_and_retry, note_text, resend, retire,
     retry_later, sleep_until, survives_time_out,
 )
 from fastlock._core.engine.net.pubsub cimport (
     listen_for_offers, listen_for_releases, stop_listening,
 )
-from fastlock._core.engine.net.replication cimport grants_are_paused
+from fastlock._core.engine.net.replication cimport may_send_grant
 from fastlock._core.engine.locks.waiting cimport (
     attempt, begin_waiting, earlier_leftover, join_waiters, leave_waiters, mark_parked_as_waiting,
     note_leftover, note_rival, park, send_attempt,
 )
+from fastlock._core.engine.locks.notes cimport remove_ticket_note, write_note
 from fastlock._core.engine.locks.lease cimport (
     begin_holding, give_back, is_valid, lose, validity_end_ns,
 )
@@ -65,7 +68,7 @@ cdef void start_acquire(Engine* engine, Request* request) noexcept nogil:
 
 cdef void make_last_attempt(Engine* engine, Request* request) noexcept nogil:
     # Only a valid local holder proves the lock busy. Otherwise the server must say.
-    if is_held_here(engine, request):
+    if is_held_here(engine, request) and not is_adopting(request.grant):
         conclude(engine, request, BUSY)
     else:
         send_attempt(engine, request)
@@ -99,9 +102,10 @@ cdef void wait_timer_fired(Engine* engine, Request* request) noexcept nogil:
 
 
 cdef bint prepare_attempt(Engine* engine, Connection* conn, Request* request) noexcept nogil:
-    if grants_are_paused(engine, conn.node):
-        fail_and_retry(engine, pop_request(&conn.queue), conn.node.replica_problem)
+    if not may_send_grant(engine, conn):
         return False
+    if has_label(request.grant):
+        write_note(engine, request.grant, request.lease_ms)
     cdef bint will_wait = engine.now_ns < request.deadline_ns
     request.attempt += 1
     if request.grant.name.contention != NULL:
@@ -116,6 +120,9 @@ cdef bint accept_attempt(Engine* engine, Request* request) noexcept nogil:
         request.uses_wait_queue or request.grant.origin == DIRECT
     ):
         request.listed_on_server = False  # A last attempt takes itself off the lists that it sees.
+    if request.grant.kind.has_permits:
+        request.stored_permits = llabs(request.value) >> ANSWER_BITS
+        request.value %= <int64_t>1 << ANSWER_BITS  # As in C, so the sign stays.
     return request.predecessor == NULL or settle_hand_over(engine, request)
 
 
@@ -124,7 +131,7 @@ cdef void settle_acquire(Engine* engine, Request* request) noexcept nogil:
         settle_win(engine, request)
     elif request.outcome != PENDING:
         retire(engine, request)
-    elif request.value == ANSWER_GONE:  # Skipped, since another of its choice was won.
+    elif request.value == ANSWER_GONE:  # Another of its choice was won, or its ticket is void.
         conclude(engine, request, GONE)
     elif request.value == ANSWER_NAME_IN_USE:
         conclude(engine, request, NAME_IN_USE)
@@ -160,6 +167,8 @@ cdef void settle_win(Engine* engine, Request* request) noexcept nogil:
         if ousted != NULL:
             lose(engine, ousted, LOCK_LOSSES_GONE)
         mark_parked_as_waiting(engine, name)
+    if is_adopting(request.grant):
+        remove_ticket_note(engine, request.grant)
     conclude(engine, request, DONE)
 
 

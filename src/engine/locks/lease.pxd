@@ -22,8 +22,11 @@ cdef void begin_holding(Engine* engine, Request* request) noexcept nogil
 # It has been released, so the engine's thread need not wake to raise its short lease.
 cdef void stop_countdown(Engine* engine, Grant* grant) noexcept nogil
 
-# A HELD grant becomes RELEASED or LOST. The caller must have a reference of its own.
+# A HELD or COMMITTING grant goes to a later state. The caller must have a reference of its own.
 cdef void end_holding(Engine* engine, Grant* grant, GrantState state) noexcept nogil
+
+# A COMMITTING grant has not been released after all. It is checked at once.
+cdef void resume_holding(Engine* engine, Grant* grant) noexcept nogil
 
 # A caller takes over a valid grant. Until now it was only checked: nobody could release it.
 cdef void claim_grant(Engine* engine, Grant* grant, int64_t renew_until_ns) noexcept nogil
@@ -31,8 +34,8 @@ cdef void claim_grant(Engine* engine, Grant* grant, int64_t renew_until_ns) noex
 # Make it LOST, and emit HOLD_LOST if a caller has claimed it.
 cdef void report_loss(Engine* engine, Grant* grant, Counter cause) noexcept nogil
 
-# End a HELD grant as LOST, and let the next local waiter try. May free the grant, if the caller has
-# no reference.
+# End a HELD or COMMITTING grant as LOST, and let the next local waiter try. May free the grant, if
+# the caller has no reference.
 cdef void lose(Engine* engine, Grant* grant, Counter cause) noexcept nogil
 
 # Whether it is HELD and in time. One that has run out is lost here, which may free it.
@@ -53,5 +56,6 @@ cdef void end_renewal(Engine* engine, Request* request) noexcept nogil
 # The server's answer to a renewal, a check, an extension or a change of count.
 cdef void settle_renewal(Engine* engine, Request* request) noexcept nogil
 
-# Release one level, or what an acquire of this lease may have won, with nobody waiting.
+# Release one level, or what an acquire of this lease may have won, with nobody waiting. What an
+# adoption has won goes back to its ticket.
 cdef void give_back(Engine* engine, Grant* grant, int64_t lease_ms) noexcept nogil

@@ -6,14 +6,15 @@ from fastlock._core.engine.metrics cimport (
     LOCK_LOSSES_UNRENEWED, RENEWALS, RENEWAL_LAG, increment, record,
 )
 from fastlock._core.engine.types cimport (
-    DONE, GONE, HELD, LEAVE, LOST, REENTER, RELEASE, RELEASED, RENEW, RENEWING, RUNNING,
-    SHORT_OFFER, WAIT_QUEUE, WANTED, meter_of, set_timer,
+    COMMITTING, DONE, GONE, HELD, LEAVE, LOST, REENTER, RELEASE, RENEW, RENEWING, RESTORE, RUNNING,
+    SHORT_OFFER, WAIT_QUEUE, WANTED, Verb, is_adopting, meter_of, set_timer,
 )
 from fastlock._core.engine.names cimport contention_of, grant_unref
 from fastlock._core.engine.events cimport HOLD_LOST, HOLD_OVERDUE, emit_about
 from fastlock._core.engine.net.routing cimport node_for
 from fastlock._core.engine.net.request cimport conclude, enqueue, request_new, submit
 from fastlock._core.engine.locks.waiting cimport retry_contender
+from fastlock._core.engine.locks.notes cimport review_note
 
 cdef int64_t MAX_RENEWAL_GRAIN_NS = 4 * MS
 TRUSTED_NS_PER_MS = MS - MS // 100
@@ -70,35 +71,53 @@ cdef void stop_countdown(Engine* engine, Grant* grant) noexcept nogil:
         engine.countdown_grant = NULL
 
 
+cdef inline void mark_held(Engine* engine, Grant* grant) noexcept nogil:
+    grant.state = HELD
+    grant.references += 1  # Dropped by end_holding.
+    if not grant.kind.queues_locally:
+        list_append(&contention_of(grant.name).other_holders, <ListNode*>(grant + 1), grant)
+    increment(meter_of(engine, grant), LOCKS_HELD, 1)
+
+
 cdef void begin_holding(Engine* engine, Request* request) noexcept nogil:
     cdef Grant* grant = request.grant
     cdef Connection* renewals = &node_for(engine, grant.name.slot).conns[<int>RENEWING]
-    grant.state = HELD
-    grant.references += 1  # Dropped by end_holding.
+    mark_held(engine, grant)
     grant.depth = 1
-    if not grant.kind.queues_locally:
-        list_append(&contention_of(grant.name).other_holders, <ListNode*>(grant + 1), grant)
     grant.acquired_ns = engine.now_ns
     apply_lease(request)
     if grant.origin == SHORT_OFFER:
         schedule_raise(engine, grant)
     else:
         schedule_check(engine, grant, request.sent_ns)
-    increment(meter_of(engine, grant), LOCKS_HELD, 1)
     if renewals.fd < 0:  # Connecting needs the GIL, so it must not be left until it is urgent.
         renewals.wanted = engine.wakeup_needed = True
 
 
 cdef void end_holding(Engine* engine, Grant* grant, GrantState state) noexcept nogil:
+    if grant.state == HELD:
+        grant.references -= 1
+        timer_cancel(&grant.timer)
+        if not grant.kind.queues_locally:
+            list_remove(<ListNode*>(grant + 1))
+        increment(meter_of(engine, grant), LOCKS_HELD, -1)
+        if grant.name.holder == grant:
+            grant.name.holder = NULL
     grant.state = state
-    grant.references -= 1
-    timer_cancel(&grant.timer)
-    if not grant.kind.queues_locally:
-        list_remove(<ListNode*>(grant + 1))
-    increment(meter_of(engine, grant), LOCKS_HELD, -1)
-    record(meter_of(engine, grant), LOCK_HOLD_TIME, engine.now_ns - grant.acquired_ns)
-    if grant.name.holder == grant:
-        grant.name.holder = NULL
+    if state != COMMITTING:
+        record(meter_of(engine, grant), LOCK_HOLD_TIME, engine.now_ns - grant.acquired_ns)
+
+
+cdef void resume_holding(Engine* engine, Grant* grant) noexcept nogil:
+    if engine.phase != RUNNING:
+        lose(engine, grant, LOCK_LOSSES_CLOSED)
+    elif grant.kind.queues_locally and grant.name.holder != NULL:
+        lose(engine, grant, LOCK_LOSSES_GONE)
+    else:
+        mark_held(engine, grant)
+        if grant.kind.queues_locally:
+            grant.name.holder = grant
+        set_timer(engine, &grant.timer, engine.now_ns)
 
 
 cdef void claim_grant(Engine* engine, Grant* grant, int64_t renew_until_ns) noexcept nogil:
@@ -164,6 +183,7 @@ cdef void grant_timer_fired(Engine* engine, Grant* grant) noexcept nogil:
     request.give_up_ns = grant.valid_until_ns
     grant.checking = True
     submit(engine, request)
+    review_note(engine, grant)
 
 
 cdef void start_on_hold(Engine* engine, Request* request) noexcept nogil:
@@ -223,11 +243,12 @@ cdef void settle_renewal(Engine* engine, Request* request) noexcept nogil:
                     <int64_t>grant.timer.due_ms * MS, (engine.now_ns + grant.valid_until_ns) // 2
                 ))
     # Another thread may release the last level while this one is being released: no loss.
-    cdef bint kept = grant.state == HELD or (request.verb == LEAVE and grant.state == RELEASED)
+    cdef bint kept = grant.state == HELD or (request.verb == LEAVE and grant.state != LOST)
     conclude(engine, request, DONE if kept else GONE)
 
 
 cdef void give_back(Engine* engine, Grant* grant, int64_t lease_ms) noexcept nogil:
     if grant.state == WANTED:
         grant.lease_until_ns = engine.now_ns + lease_ms * MS
-    submit(engine, request_new(engine, RELEASE, grant, engine.now_ns))
+    cdef Verb verb = RESTORE if is_adopting(grant) else RELEASE
+    submit(engine, request_new(engine, verb, grant, engine.now_ns))

@@ -1,7 +1,7 @@
 from fastlock._core.base.platform cimport MS, NEVER, atomic_add
 from fastlock._core.engine.types cimport (
     ACQUIRE_IN_QUEUE, COMMANDING, DIRECT, RELEASE_TO_QUEUE, SHORT_OFFER, WAIT_QUEUE, Grant, Node,
-    Offer, Verb, script_for,
+    Offer, Verb, has_label, script_for,
 )
 from fastlock._core.engine.names cimport contention_of
 from fastlock._core.engine.net.routing cimport node_for
@@ -64,7 +64,7 @@ cdef bint take_up_offer(Engine* engine, Request* request) noexcept nogil:
     cdef Offer* offer = &request.offer
     cdef bint is_short = offer.lease_ms < request.lease_ms
     if (offer.attempt != request.attempt or offer.token == 0 or offer.lease_ms > request.lease_ms
-            or (is_short and not request.may_start_short)
+            or (is_short and not request.may_start_short) or has_label(request.grant)
             or not can_raise_lease_alone(node_for(engine, request.grant.name.slot))):
         return False
     # The attempt ran after it was sent, and the offer was made before it came. The server's two

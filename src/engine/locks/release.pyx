@@ -3,9 +3,9 @@ from fastlock._core.engine.metrics cimport (
     HAND_OVERS, LOCK_LOSSES_CLOSED, LOCK_LOSSES_GONE, LOCK_LOSSES_UNRENEWED, increment,
 )
 from fastlock._core.engine.types cimport (
-    ANSWER_PASSED_ON, ASLEEP, BACKING_OFF, CLOSED, DIRECT, DONE, DRAINING, GONE, HAND_OVER,
-    IN_HAND_OVER, LEAVE, LOST, PAUSE, RELEASE, RELEASED, RUNNING, SHORT_OFFER, STILL_QUEUED,
-    WAIT_QUEUE, Grant, Name, meter_of, script_for, set_timer,
+    ANSWER_PASSED_ON, ASLEEP, BACKING_OFF, CLOSED, COMMIT, COMMITTING, DIRECT, DONE, DRAINING, GONE,
+    HAND_OVER, IN_HAND_OVER, LEAVE, LOST, PAUSE, RELEASE, RELEASED, RUNNING, SHORT_OFFER,
+    STILL_QUEUED, WAIT_QUEUE, Grant, Name, meter_of, script_for, set_timer,
 )
 from fastlock._core.engine.net.request cimport (
     answer, conclude, enqueue, request_new, resend, submit,
@@ -15,26 +15,30 @@ from fastlock._core.engine.locks.waiting cimport (
     TURN_MEMORY_NS, note_leftover, note_rival, retry_contender, send_attempt, turn_is_over,
     yield_to_rivals,
 )
+from fastlock._core.engine.locks.notes cimport remove_note
 from fastlock._core.engine.locks.lease cimport end_holding, is_valid, report_loss, stop_countdown
 
 
 cdef void start_release(Engine* engine, Request* request) noexcept nogil:
     cdef Grant* grant = request.grant
-    cdef Name* name = grant.name
     cdef bint valid = is_valid(engine, grant)
-    cdef Request* successor = name.contender
 
-    if grant.state == LOST:
+    if grant.state == COMMITTING:  # Either of the two may be the one that finds the field.
+        end_holding(engine, grant, RELEASED)
+    if grant.state == RELEASED:
+        request.uncertain = True
+    elif grant.state == LOST:
         # The field may outlast our trust in it, so it is still removed.
         answer(engine, request, GONE)
     if (grant.state == LOST and grant.loss == LOCK_LOSSES_UNRENEWED) or (
-        grant.origin == SHORT_OFFER and grant.checking and grant.depth == 1
+        grant.checking and (not valid or grant.origin == SHORT_OFFER and grant.depth == 1)
     ):  # A renewal may have run without counting.
         grant.lease_until_ns = max(grant.lease_until_ns, engine.now_ns + engine.lease_ms * MS)
     if engine.phase > DRAINING or (grant.state == LOST and grant.loss == LOCK_LOSSES_CLOSED):
         conclude(engine, request, CLOSED)
     elif not valid:
         note_leftover(request)
+        remove_note(engine, grant)
         enqueue(engine, request)
     elif grant.depth > 1:
         grant.depth -= 1
@@ -42,15 +46,23 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil:
         enqueue(engine, request)
     else:
         end_holding(engine, grant, RELEASED)
-        if successor == NULL or not grant.kind.queues_locally:
-            enqueue(engine, request)
-        elif turn_is_over(engine, name):
-            yield_to_rivals(engine, request)
-            enqueue(engine, request)
-        elif request.verb != RELEASE or successor.state != ASLEEP:
-            enqueue(engine, request)
-        else:
-            pass_to_local_waiter(engine, request, successor)
+        if grant.details != NULL:
+            remove_note(engine, grant)
+        send_release(engine, request)
+
+
+cdef void send_release(Engine* engine, Request* request) noexcept nogil:
+    cdef Name* name = request.grant.name
+    cdef Request* successor = name.contender
+    if successor == NULL or not request.grant.kind.queues_locally:
+        enqueue(engine, request)
+    elif turn_is_over(engine, name):
+        yield_to_rivals(engine, request)
+        enqueue(engine, request)
+    elif request.verb not in (RELEASE, COMMIT) or successor.state != ASLEEP:
+        enqueue(engine, request)
+    else:
+        pass_to_local_waiter(engine, request, successor)
 
 
 cdef void pass_to_local_waiter(Engine* engine, Request* release, Request* successor) noexcept nogil:
@@ -58,7 +70,8 @@ cdef void pass_to_local_waiter(Engine* engine, Request* release, Request* succes
     if successor.listed_on_server or release.grant.origin == STILL_QUEUED:
         enqueue(engine, release)
         return
-    if script_for(release.grant, HAND_OVER) and script_for(successor.grant, HAND_OVER):
+    if (release.verb == RELEASE and script_for(release.grant, HAND_OVER)
+            and script_for(successor.grant, HAND_OVER)):
         release.state = IN_HAND_OVER
         set_timer(engine, &release.timer, release.give_up_ns)
         successor.predecessor = release

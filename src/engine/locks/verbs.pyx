@@ -1,10 +1,12 @@
 from fastlock._core.engine.metrics cimport LOCK_LOSSES_GONE
 from fastlock._core.engine.types cimport (
-    ACQUIRE, ANSWER_NAME_IN_USE, ASLEEP, AWAIT_CLOSE, DONE, EXTEND, FORCE, INSPECT, JOINED, LEAVE,
-    LINGER, NAME_IN_USE, PAUSE, REENTER, RELEASE, RENEW, VERB_COUNT, Engine, Name, Request,
+    ACQUIRE, ANSWER_NAME_IN_USE, ASLEEP, AWAIT_CLOSE, COMMIT, COUNT_FREE, DETACH, DONE, EXECUTE,
+    EXTEND, FORCE, INSPECT, JOINED, LEAVE, LINGER, NAME_IN_USE, NOTE, PAUSE, READ, REENTER, RELEASE,
+    RENEW, RESIZE, RESTORE, VERB_COUNT, Engine, Name, Request,
 )
 from fastlock._core.engine.net.request cimport conclude, enqueue, sleep_until
 from fastlock._core.engine.locks.waiting cimport attempt, retry_contender
+from fastlock._core.engine.locks.notes cimport start_note
 from fastlock._core.engine.locks.lease cimport (
     end_renewal, lose, prepare_renewal, settle_renewal, start_on_hold,
 )
@@ -13,6 +15,12 @@ from fastlock._core.engine.locks.release cimport retry_release, settle_release, 
 from fastlock._core.engine.locks.acquire cimport (
     accept_attempt, end_acquisition, handle_offer, prepare_attempt, retire_acquire, settle_acquire,
     start_acquire, wait_timer_fired,
+)
+from fastlock._core.engine.locks.guarded cimport (
+    answer_commands, prepare_commands, retire_commands, settle_commands, start_commit,
+)
+from fastlock._core.engine.locks.tickets cimport (
+    prepare_detach, retire_detach, settle_detach, start_detach,
 )
 
 cdef VerbHandlers table[VERB_COUNT]
@@ -64,15 +72,32 @@ cdef void fill_table() noexcept nogil:
     verb.on_message = attempt
     verb.on_offer = handle_offer
     verb.on_prompt = handle_prompt
-    verb.is_cancellable = verb.needs_replicas = True
+    verb.is_cancellable = verb.needs_replicas = verb.counts_as_grant = True
 
     verb = &table[<int>LINGER]
     verb.start = start_release
     verb.settle = settle_release
     verb.gives_back = verb.runs_while_closing = True
-    table[<int>RELEASE] = verb[0]
+    table[<int>RELEASE] = table[<int>RESTORE] = verb[0]
     table[<int>RELEASE].prepare = prepare_release
     table[<int>RELEASE].on_retry = retry_release
+
+    verb = &table[<int>EXECUTE]
+    verb.start = start_on_hold
+    verb.prepare = prepare_commands
+    verb.settle = settle_commands
+    verb.on_answer = answer_commands
+    verb.on_retire = retire_commands
+    verb.is_cancellable = verb.counts_as_grant = verb.runs_once = True
+    table[<int>COMMIT] = verb[0]
+    table[<int>COMMIT].start = start_commit
+
+    verb = &table[<int>DETACH]
+    verb.start = start_detach
+    verb.prepare = prepare_detach
+    verb.settle = settle_detach
+    verb.on_retire = retire_detach
+    verb.is_cancellable = verb.needs_replicas = verb.counts_as_grant = True
 
     verb = &table[<int>LEAVE]
     verb.start = start_on_hold
@@ -85,10 +110,15 @@ cdef void fill_table() noexcept nogil:
     table[<int>RENEW].on_retire = end_renewal
     table[<int>RENEW].is_background = True
 
-    table[<int>INSPECT].start = table[<int>FORCE].start = enqueue
-    table[<int>INSPECT].settle = settle_query
+    verb = &table[<int>INSPECT]
+    verb.start = enqueue
+    verb.settle = settle_query
+    verb.is_cancellable = True
+    table[<int>READ] = table[<int>COUNT_FREE] = table[<int>RESIZE] = verb[0]
+    table[<int>NOTE] = table[<int>FORCE] = verb[0]
+    table[<int>NOTE].start = start_note
+    table[<int>NOTE].runs_while_closing = True
     table[<int>FORCE].settle = settle_force
-    table[<int>FORCE].is_cancellable = True
 
     table[<int>PAUSE].start = start_pause
     table[<int>PAUSE].on_timer = end_pause

@@ -2,7 +2,7 @@ from fastlock._core.base.list cimport ListNode, list_append, list_first, list_in
 from fastlock._core.base.buffer cimport put_header, put_word
 from fastlock._core.engine.metrics cimport BATCH_SIZE, record
 from fastlock._core.engine.types cimport (
-    ANYTHING, COMMANDING, IN_FLIGHT, RELEASE, RESULTS, VERB_COUNT, Request, Script, Verb,
+    ACQUIRE, ANYTHING, COMMANDING, IN_FLIGHT, RESULTS, VERB_COUNT, Request, Script, Verb,
     handlers_of,
 )
 from fastlock._core.engine.net.commands cimport expect_reply, put_call, script_of
@@ -19,7 +19,8 @@ cdef inline bint can_share_call(
     Engine* engine, Connection* conn, Request* first, Request* other
 ) noexcept nogil:
     return not (
-        first.alone or other.alone or first.redirected_to != NULL or other.redirected_to != NULL
+        first.commands != NULL or first.alone or other.alone
+        or first.redirected_to != NULL or other.redirected_to != NULL
         or first.with_source != other.with_source
         or (not conn.has_one_server and first.grant.name != other.grant.name)
         or (engine.calls_by_slot and first.grant.name.slot != other.grant.name.slot)
@@ -54,7 +55,7 @@ cdef void write_calls(
             request = <Request*>list_first(requests)
         if call[0].redirected_to != NULL:
             write_bare_command(engine, conn, "ASKING")
-        elif call[0].uses_wait_queue and call[0].verb == RELEASE:
+        elif call[0].uses_wait_queue and call[0].verb != ACQUIRE:
             # Redis writes last to the client that it first had a reply for. This makes it send the
             # offer before the answer to the release, which nobody else is waiting for.
             write_bare_command(engine, conn, "PING")
@@ -77,7 +78,9 @@ cdef void write_batch(Engine* engine, Connection* conn) noexcept nogil:
     cdef bint writes_leases = False
     cdef Request* request
     cdef Script* script
-    while count < MAX_BATCH_OPERATIONS and list_first(&conn.queue) != NULL:
+    cdef size_t command_bytes = 0
+    while (count < MAX_BATCH_OPERATIONS and command_bytes < MAX_UNSENT_BYTES
+           and list_first(&conn.queue) != NULL):
         request = <Request*>list_first(&conn.queue)
         if handlers_of(request).prepare and not handlers_of(request).prepare(engine, conn, request):
             continue
@@ -92,6 +95,8 @@ cdef void write_batch(Engine* engine, Connection* conn) noexcept nogil:
         list_remove(&request.in_connection)
         list_append(&by_script[index].requests, &request.in_connection, request)
         writes_leases |= needs_replicas(request)
+        if request.commands != NULL:
+            command_bytes += request.commands.arguments.size
         count += 1
     if count == 0:
         return

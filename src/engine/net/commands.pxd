@@ -2,8 +2,8 @@
 
 from fastlock._core.base.buffer cimport Buffer
 from fastlock._core.engine.types cimport (
-    ACQUIRE, ACQUIRE_IN_QUEUE, HAND_OVER, RELEASE_TO_QUEUE, Connection, Engine, ReplyType, Request,
-    Script, Verb, script_for,
+    ACQUIRE, ACQUIRE_IN_QUEUE, ADOPT, COMMIT, COMMIT_TO_QUEUE, HAND_OVER, RELEASE_TO_QUEUE,
+    Connection, Engine, ReplyType, Request, Script, Verb, is_adopting, script_for,
 )
 
 
@@ -11,12 +11,16 @@ cdef inline Script* script_of(Request* request) noexcept nogil:
     cdef Verb verb = request.verb
     if request.predecessor != NULL:
         verb = HAND_OVER
+    elif request.uses_wait_queue and verb == ACQUIRE:
+        verb = ACQUIRE_IN_QUEUE
     elif request.uses_wait_queue:
-        verb = ACQUIRE_IN_QUEUE if verb == ACQUIRE else RELEASE_TO_QUEUE
+        verb = COMMIT_TO_QUEUE if verb == COMMIT else RELEASE_TO_QUEUE
+    elif verb == ACQUIRE and is_adopting(request.grant):
+        verb = ADOPT
     return script_for(request.grant, verb)
 
 
-# One call for requests that share a script.
+# One call for requests that share a script. One that has Commands must be alone.
 cdef void put_call(Engine* engine, Buffer* output, Request** requests, int count) noexcept nogil
 
 # Replies come in the order of these notes.

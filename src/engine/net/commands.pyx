@@ -1,10 +1,16 @@
+from libc.string cimport strlen
+
 from fastlock._core.base.platform cimport MS
-from fastlock._core.base.buffer cimport put, put_argument, put_header, put_number, put_word
-from fastlock._core.engine.types cimport (
-    ATTEMPT, CHANNEL, CHOICE, DEPTH, FIELD, LEASE_MS, PREDECESSOR, TAG, TOKEN_TTL_MS, WAITED_MS,
-    WILL_WAIT, WRITER, Grant, Name, Operand, PendingReply,
+from fastlock._core.base.buffer cimport (
+    put, put_argument, put_header, put_number, put_text, put_word,
 )
-from fastlock._core.engine.keys cimport name_bytes, put_field, put_tagged_argument
+from fastlock._core.engine.types cimport (
+    ATTEMPT, CHANNEL, CHOICE, DEPTH, FIELD, FINGERPRINT, HELD_MS, IDLE_TTL_MS, LEASE_MS, PERMITS,
+    PREDECESSOR, TAG, TICKET, TICKET_END_MS, TOKEN_TTL_MS, WAITED_MS, WILL_WAIT, WRITER, Commands,
+    Grant, GrantDetails, Name, Operand, PendingReply, has_given_field,
+)
+from fastlock._core.engine.keys cimport name_bytes, put_field, put_helper_key, put_tagged_argument
+from fastlock._core.engine.names cimport details_of
 
 
 cdef inline const char* publishing_mode(Engine* engine) noexcept nogil:
@@ -15,11 +21,32 @@ cdef inline const char* publishing_mode(Engine* engine) noexcept nogil:
     return "sharded"
 
 
+cdef void put_detail(
+    Engine* engine, Buffer* output, GrantDetails* details, Operand operand
+) noexcept nogil:
+    if operand == PERMITS:
+        put_number(output, details.permits)
+    elif operand == IDLE_TTL_MS:
+        put_number(output, details.idle_ttl_ms)
+    elif operand == TICKET:
+        put_argument(output, details.ticket.data, details.ticket.size)
+    elif operand == TICKET_END_MS:
+        put_number(output, details.ticket_end_ms)
+    else:
+        put_header(output, c"$", strlen(engine.process) + details.label.size)
+        put_text(output, engine.process)
+        if details.label.size:
+            put(output, details.label.data, details.label.size)
+        put_text(output, "\r\n")
+
+
 cdef inline void put_operand(
     Engine* engine, Buffer* output, Request* request, Operand operand
 ) noexcept nogil:
     cdef Grant* grant = request.grant
-    if operand == FIELD:
+    if operand == FIELD and has_given_field(grant):
+        put_argument(output, grant.details.field.data, grant.details.field.size)
+    elif operand == FIELD:
         put_field(engine, output, grant.number, grant.kind.field_suffix)
     elif operand == LEASE_MS:
         put_number(output, request.lease_ms)
@@ -43,17 +70,25 @@ cdef inline void put_operand(
         put_number(output, request.choice)
     elif operand == WRITER:
         put_field(engine, output, request.writer_number, "")
-    else:
+    elif operand == FINGERPRINT:
         put_number(output, request.fingerprint)
+    elif operand == HELD_MS:
+        put_number(output, (engine.now_ns - grant.acquired_ns) // MS if grant.acquired_ns else 0)
+    else:
+        put_detail(engine, output, details_of(grant), operand)
 
 
 cdef void put_call(Engine* engine, Buffer* output, Request** requests, int count) noexcept nogil:
     cdef Script* script = script_of(requests[0])
+    cdef Commands* commands = requests[0].commands
     cdef int key_count = count * (1 + script.key_count)
     cdef int index, part
     cdef Name* name
 
     cdef int trailing = script.publishes + (script.action[0] != 0)
+    if commands != NULL:
+        key_count += commands.key_count
+        trailing += commands.argument_count
     put_header(output, c"*", 3 + key_count + count * script.operand_count + trailing)
     if requests[0].with_source:
         put_word(output, "EVAL")
@@ -66,10 +101,14 @@ cdef void put_call(Engine* engine, Buffer* output, Request** requests, int count
         name = requests[index].grant.name
         put_argument(output, name_bytes(name), name.entry.size)
         for part in range(script.key_count):
-            put_tagged_argument(output, script.keys[part].prefix, name, script.keys[part].is_unique)
+            put_helper_key(engine, output, &script.keys[part], requests[index].grant)
+    if commands != NULL and commands.key_count:
+        put(output, commands.keys.data, commands.keys.size)
     for index in range(count):
         for part in range(script.operand_count):
             put_operand(engine, output, requests[index], script.operands[part])
+    if commands != NULL:
+        put(output, commands.arguments.data, commands.arguments.size)
     if script.publishes:
         put_word(output, publishing_mode(engine))
     if script.action[0]:

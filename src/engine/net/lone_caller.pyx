@@ -25,8 +25,8 @@ cdef void serve_alone(Engine* engine) noexcept nogil:
     if (conn == NULL or conn.role != COMMANDING or conn.tls != NULL or conn.pending_replies.size
             or not is_usable(engine, conn)):
         return
-    engine.conn_with_work = NULL
     fill_output(engine, conn)
+    engine.conn_with_work = NULL
     cdef Request* request = <Request*>list_first(&conn.in_flight)
     if request != NULL and request.predecessor == NULL:
         exchange(engine, conn, SEND | AWAIT_REPLY)

@@ -20,15 +20,15 @@ cdef int64_t INFO_INTERVAL_NS
 
 cdef inline bint needs_replicas(Request* request) noexcept nogil:
     """Whether its result counts only once replicas have it."""
-    return request.lease_ms > 0 and handlers_of(request).needs_replicas
+    return request.changes_data or (request.lease_ms > 0 and handlers_of(request).needs_replicas)
 
 
 # The number for the next WAIT: `present` while the master is confirmed, else `required`.
 cdef int replicas_to_await(Engine* engine, Node* node) noexcept nogil
 
-# Whether a missing replica rules out new grants. An acquire is then not even sent, since others
-# would find its field and be told busy.
-cdef bint grants_are_paused(Engine* engine, Node* node) noexcept nogil
+# False, with the first queued request put off, if a missing replica rules out new grants. An
+# acquire is then not even sent, since others would find its field and be told busy.
+cdef bint may_send_grant(Engine* engine, Connection* conn) noexcept nogil
 
 # Whether so many acknowledgements suffice. It also sets the request's confirmed_until_ns.
 cdef bint write_counts(

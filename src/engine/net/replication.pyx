@@ -5,7 +5,7 @@ from fastlock._core.base.list cimport ListNode, list_append, list_first, list_re
 from fastlock._core.base.buffer cimport put_header, put_number, put_word
 from fastlock._core.base.resp cimport ERROR, INTEGER, TEXT, count_of
 from fastlock._core.engine.types cimport (
-    ACKNOWLEDGEMENT, ACQUIRE, REPLICATING, REPLICATION_INFO, UNAVAILABLE, set_timer,
+    ACKNOWLEDGEMENT, REPLICATING, REPLICATION_INFO, UNAVAILABLE, set_timer,
 )
 from fastlock._core.engine.events cimport (
     INFO_REFUSED, REPLICAS_FELL_SHORT, REPLICATION_INFO_READ, WAIT_REFUSED, ask_for_routes, emit,
@@ -32,10 +32,14 @@ cdef int replicas_to_await(Engine* engine, Node* node) noexcept nogil:
     return node.replicas.present if is_confirmed(engine, node) else node.replicas.required
 
 
-cdef bint grants_are_paused(Engine* engine, Node* node) noexcept nogil:
-    return node.replicas.present < node.replicas.required and not node.refuses_wait and not (
+cdef bint may_send_grant(Engine* engine, Connection* conn) noexcept nogil:
+    cdef Node* node = conn.node
+    if node.replicas.present >= node.replicas.required or node.refuses_wait or (
         node.replicas.confirms_grants and is_confirmed(engine, node)
-    )
+    ):
+        return True
+    fail_and_retry(engine, pop_request(&conn.queue), node.replica_problem)
+    return False
 
 
 cdef bint write_counts(
@@ -46,7 +50,7 @@ cdef bint write_counts(
         return True
     request.confirmed_until_ns = node.replicas.confirmed_until_ns
     return acknowledgements >= node.replicas.present and is_confirmed(engine, node) and (
-        request.verb != ACQUIRE or node.replicas.confirms_grants
+        not handlers_of(request).counts_as_grant or node.replicas.confirms_grants
     )
 
 

@@ -1,16 +1,16 @@
 from libc.stdint cimport int64_t
 
 from fastlock._core.base.platform cimport SECOND
-from fastlock._core.base.list cimport list_append
-from fastlock._core.base.buffer cimport buffer_consume
+from fastlock._core.base.list cimport list_append, list_first
+from fastlock._core.base.buffer cimport buffer_consume, put
 from fastlock._core.base.resp cimport (
-    ARRAY, ERROR, INCOMPLETE, INTEGER, Value, read_reply, starts_with, take_value,
+    ARRAY, ERROR, INCOMPLETE, INTEGER, TEXT, Value, read_reply, starts_with, take_value,
 )
 from fastlock._core.base.wheel cimport timer_cancel
 from fastlock._core.engine.metrics cimport ROUND_TRIP_TIME, record
 from fastlock._core.engine.types cimport (
     ACKNOWLEDGEMENT, IN_FLIGHT, LISTENING, REPLICATION_INFO, RESULTS, SPLIT_SLOTS, UNAVAILABLE,
-    WANTED, Node, PendingReply, Request, gives_back, handlers_of,
+    WANTED, Commands, Node, PendingReply, Request, gives_back, handlers_of,
 )
 from fastlock._core.engine.names cimport contention_of
 from fastlock._core.engine.events cimport ask_for_routes
@@ -69,6 +69,9 @@ cdef void handle_failed_call(
         transient or stale_connection or starts_with(error, "MOVED ")
         or starts_with(error, "NOSCRIPT")
     )
+    # A script that runs a caller's commands catches their errors. But the text of a proxy's error
+    # proves nothing, so only these show that a call which failed for good did not run.
+    cdef bint was_refused = split or starts_with(error, "NOPERM") or starts_with(error, "OOM")
     if starts_with(error, "MOVED ") or starts_with(error, "ASK "):
         node = follow_redirection(engine, error)
     elif starts_with(error, "CLUSTERDOWN"):
@@ -83,7 +86,7 @@ cdef void handle_failed_call(
         if request.uses_wait_queue and blames_queue:
             contention_of(request.grant.name).avoid_queue_until_ns = engine.now_ns + AVOID_QUEUE_NS
             request.queue_failed = True
-            request.uncertain |= not (migrating or split)
+            request.uncertain |= not (migrating or was_refused)
             resend(engine, request)
             continue
         if node != NULL and count > 1 and starts_with(error, "ASK"):
@@ -109,7 +112,7 @@ cdef void handle_failed_call(
         elif transient or stale_connection:
             retry_later(engine, request)
         else:
-            request.uncertain = True
+            request.uncertain |= not (was_refused and handlers_of(request).runs_once)
             if request.predecessor != NULL:
                 cancel_hand_over(engine, request)
                 resend(engine, request)
@@ -125,6 +128,18 @@ cdef void handle_failed_call(
                 conclude(engine, request, UNAVAILABLE)
 
 
+cdef bint take_replies(Value* reply, Commands* commands) noexcept nogil:
+    """They come before the answer, as one string."""
+    if reply.number != 2:
+        return False
+    cdef Value text = take_value(reply)
+    if text.type != TEXT:
+        return False
+    commands.replies.size = 0
+    put(&commands.replies, text.data, text.size)
+    return True
+
+
 cdef bint handle_results(
     Engine* engine, Connection* conn, Value* reply, PendingReply* pending
 ) noexcept nogil:
@@ -135,6 +150,9 @@ cdef bint handle_results(
         conn.in_flight_count -= pending.count
         handle_failed_call(engine, conn, reply, pending.count)
         return True
+    if (reply.type == ARRAY and (<Request*>list_first(&conn.in_flight)).commands != NULL
+            and not take_replies(reply, (<Request*>list_first(&conn.in_flight)).commands)):
+        return False
     # Nothing is believed until all of it has the right shape. A lone answer may come bare.
     if (reply.number if reply.type == ARRAY else 1) != pending.count:
         return False

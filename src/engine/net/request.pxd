@@ -9,7 +9,9 @@
 from libc.stdint cimport int64_t
 
 from fastlock._core.base.list cimport ListNode
-from fastlock._core.engine.types cimport Connection, Engine, Grant, Node, Outcome, Request, Verb
+from fastlock._core.engine.types cimport (
+    Commands, Connection, Engine, Grant, Node, Outcome, Request, Verb,
+)
 
 cdef enum:
     MAX_PROMPT_RETRIES = 4
@@ -17,6 +19,9 @@ cdef enum:
 
 # Needs no mutex. Whoever made it keeps `grant` alive until it is submitted.
 cdef Request* request_new(Engine* engine, Verb verb, Grant* grant, int64_t now_ns) noexcept nogil
+
+# Needs no mutex. NULL is allowed.
+cdef void commands_free(Commands* commands) noexcept nogil
 
 # STAGED ends here: its verb's `start` decides what comes next.
 cdef void submit(Engine* engine, Request* request) noexcept nogil

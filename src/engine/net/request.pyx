@@ -4,13 +4,14 @@ from fastlock._core.base.platform cimport (
     MS, allocate, deallocate, pthread_equal, pthread_self, reallocate,
 )
 from fastlock._core.base.list cimport list_append, list_first, list_remove
+from fastlock._core.base.buffer cimport buffer_free
 from fastlock._core.base.wheel cimport timer_cancel
 from fastlock._core.base.wakeup cimport thread_queue, wakeup_signal
 from fastlock._core.engine.metrics cimport REQUEST_TIMEOUTS, increment
 from fastlock._core.engine.types cimport (
     ASLEEP, BACKING_OFF, CANCELLED, CLOSED, COMMANDING, DRAINING, IN_FLIGHT, IN_HAND_OVER, PENDING,
     PROBLEM_BYTES, QUEUED, RENEWING, REQUEST_TIMER, RETIRED, RUNNING, SHORT_OFFER, UNAVAILABLE,
-    UNDEFINED_VERB, WANTED, gives_back, handlers_of, meter_of, script_for, set_timer,
+    UNDEFINED_VERB, UNKNOWN, WANTED, gives_back, handlers_of, meter_of, script_for, set_timer,
 )
 from fastlock._core.engine.names cimport grant_unref, name_intern
 from fastlock._core.engine.net.routing cimport node_for, set_problem
@@ -29,9 +30,18 @@ cdef Request* request_new(Engine* engine, Verb verb, Grant* grant, int64_t now_n
     return request
 
 
+cdef void commands_free(Commands* commands) noexcept nogil:
+    if commands != NULL:
+        buffer_free(&commands.keys)
+        buffer_free(&commands.arguments)
+        buffer_free(&commands.replies)
+        deallocate(commands)
+
+
 cdef void request_free(Engine* engine, Request* request) noexcept nogil:
     if request.grant != NULL:
         grant_unref(engine, request.grant)
+    commands_free(request.commands)
     deallocate(request.problem)
     deallocate(request)
 
@@ -153,6 +163,9 @@ cdef bint is_wanted(Engine* engine, Request* request) noexcept nogil:
     request.state = BACKING_OFF
     if request.outcome != PENDING and not gives_back(request):
         retire(engine, request)
+        return False
+    if request.uncertain and handlers_of(request).runs_once:
+        conclude(engine, request, UNKNOWN)
         return False
     if handlers_of(request).on_retry != NULL:
         handlers_of(request).on_retry(engine, request)

@@ -1,0 +1,93 @@
+"""The semaphore, which is Redisson's expirable one on the wire."""
+
+from functools import partial
+
+from fastlock._core import ClientCore, Kind, NamedTarget, Operand, Query, Target, Verb, lease_ms
+from fastlock._kinds.definition import (
+    WAIT_QUEUE_KEY,
+    HelperKey,
+    action,
+    define,
+    note_script,
+    ticket_scripts,
+)
+from fastlock._kinds.plans import Plan, run
+from fastlock._types import Duration
+
+MAX_PERMITS = 1_000_000
+
+HOLDERS_KEY = HelperKey("", ":timeout")
+QUEUE_KEYS = {
+    "queue": HelperKey(f"{WAIT_QUEUE_KEY}permit_queue:"),
+    "entries": HelperKey(f"{WAIT_QUEUE_KEY}permit_entries:"),
+}
+
+_KEYS = {"holders": HOLDERS_KEY}
+_COUNTING = (Operand.PERMITS, Operand.IDLE_TTL_MS, Operand.CHANNEL)
+_HOLDING = (Operand.FIELD, Operand.LEASE_MS)
+_action = partial(action, "semaphore.lua", keys=_KEYS)
+_queue_action = partial(
+    action,
+    "semaphore.lua lua/offers.lua lua/wait_queue.lua semaphore_queue.lua",
+    keys={**_KEYS, **QUEUE_KEYS},
+)
+_RENEW = _action("renew", *_HOLDING, Operand.IDLE_TTL_MS)
+# Whichever holder releases first must pass its permit on, so every release looks at the queue.
+_RELEASE = _queue_action("permit_to_queue", Operand.FIELD, *_COUNTING)
+
+SEMAPHORE = define(
+    Kind(
+        "semaphore",
+        "redisson_sc:",
+        strength=0,
+        is_shared=True,
+        permits_suffix=HOLDERS_KEY.suffix.encode(),
+    ),
+    {
+        **ticket_scripts("semaphore.lua", Operand.IDLE_TTL_MS, keys=_KEYS),
+        Verb.ACQUIRE: _action("acquire", *_HOLDING, *_COUNTING),
+        Verb.ACQUIRE_IN_QUEUE: _queue_action(
+            "permit_in_queue", *_HOLDING, Operand.WILL_WAIT, Operand.ATTEMPT, *_COUNTING
+        ),
+        Verb.RELEASE: _RELEASE,
+        Verb.RELEASE_TO_QUEUE: _RELEASE,
+        Verb.RENEW: _RENEW,
+        Verb.EXTEND: _RENEW,
+        Verb.NOTE: note_script("semaphore.lua", _KEYS),
+        Verb.INSPECT: _action("inspect", Operand.PERMITS),
+        Verb.COUNT_FREE: _action("count_free", *_COUNTING),
+        Verb.RESIZE: _action("resize", *_COUNTING),
+        Verb.FORCE: _action("force", Operand.FINGERPRINT, *_COUNTING),
+    },
+)
+
+
+def _checked(permits: int, least: int) -> int:
+    if type(permits) is not int or not least <= permits <= MAX_PERMITS:
+        raise ValueError(
+            f"permits must be a whole number from {least} to {MAX_PERMITS:,}, not {permits!r}"
+        )
+    return permits
+
+
+def permit_target(
+    client: ClientCore, name: str, permits: int, idle_ttl: Duration | None = None
+) -> NamedTarget:
+    idle_ttl_ms = 0 if idle_ttl is None else lease_ms(idle_ttl, "idle_ttl")
+    return _target(client, name, _checked(permits, 1), idle_ttl_ms)
+
+
+def _target(client: ClientCore, name: str, permits: int, idle_ttl_ms: int) -> NamedTarget:
+    return NamedTarget(client, name, SEMAPHORE, False, permits=permits, idle_ttl_ms=idle_ttl_ms)
+
+
+def available(target: Target) -> Plan[int]:
+    assert isinstance(target, NamedTarget)
+    return (yield from run(Query(target, Verb.COUNT_FREE))) - 1
+
+
+def set_permits(target: Target, permits: int) -> Plan[None]:
+    assert isinstance(target, NamedTarget)
+    resized = _target(target.client, target.name, _checked(permits, 0), target.idle_ttl_ms)
+    yield from run(Query(resized, Verb.RESIZE))
+    target.permits = permits

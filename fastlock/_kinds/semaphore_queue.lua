@@ -1,0 +1,55 @@
+-- The semaphore's wait queue. Follows semaphore.lua and wait_queue.lua.
+--
+-- Every release, and every attempt in the queue, offers all free permits to the first waiters. Each
+-- waiting client listens on the channel, so after anybody else's release one of its waiters does
+-- so. Now and then one permit is left free for a moment, for those that are not in the queue.
+local PERMIT_OPEN_MS = 2
+
+-- Returns for how long a permit is still left to others, and how many that makes.
+local function serve_queue(op)
+  local open_ms = (call('hget', op.entries, 'open_until') or 0) - now_ms
+  local reserved = open_ms > 0 and open_ms <= OPEN_FOR_LISTENER_MS and 1 or 0
+  while op.free > reserved and offer_to_first(op, enter_holder) do end
+  return open_ms, reserved
+end
+
+local function permit_in_queue(op)
+  if not load(op) then return NOT_A_LOCK end
+  reclaim(op)
+  local open_ms, reserved = serve_queue(op)
+  local answer = take_permit(op, op.will_wait and reserved or 0)
+  if answer < 0 and op.will_wait then
+    enqueue(op)
+    if op.free > 0 then answer = busy(open_ms) end
+  else
+    leave_queue(op)
+    if op.free > 0 and reserved > 0 then prompt_first(op, 0) end
+  end
+  return with_stored_permits(op, answer)
+end
+
+local function pass_permits_on(op, released) -- Seldom.
+  leave_queue(op)
+  local is_due = released and op.free > 0 and must_open(op)
+  if is_due then
+    local span_ms = has_outsiders(op, announce_free(op)) and OPEN_FOR_LISTENER_MS or PERMIT_OPEN_MS
+    call('hset', op.entries, 'open_until', (now_ms + span_ms) .. '')
+  end
+  serve_queue(op)
+  if op.free > 0 and not prompt_first(op, 0) and released and not is_due then announce_free(op) end
+end
+
+-- Also how a waiter gives up.
+local function permit_to_queue(op)
+  local released = if_typed('zrem', op.holders, op.field) == 1
+  if load(op) then
+    if released then set_free(op, op.is_new and op.free or op.free + 1) end
+    if call('exists', op.queue) == 1 then
+      pass_permits_on(op, released)
+    elseif released then
+      announce_free(op)
+    end
+    if released and op.idle_ttl_ms ~= '0' then outlast_permits(op) end
+  end
+  return released and DONE or GONE
+end

@@ -1,0 +1,168 @@
+cimport cython
+
+from fastlock._core.engine.engine cimport (
+    ANSWER_COMMITTED, DONE, FOREIGN_KEY, GONE, LOST, SPLIT_SLOTS, UNKNOWN, grant_name, grant_state,
+    name_bytes, name_size, stage_commands, stage_read,
+)
+from fastlock._core.api.release cimport Release, discard, release_of
+from fastlock._core.api.commands cimport command_list, replies_in
+
+from hiredis import ReplyError
+
+from fastlock._commands import foreign_key_error
+from fastlock._errors import CommandError, FastlockError, NotOwner, printable
+
+
+cdef list single_holds(BaseHold hold):
+    if hold.grant != NULL:
+        return [hold]
+    if hold.extras.members.is_majority:
+        raise FastlockError(
+            f"lock {hold.name!r} is a RedLock, so no one server can tell whether it is held: guard "
+            "the data with a lock on the server that has it"
+        )
+    return [one for member in hold.extras.members.holds for one in single_holds(member)]
+
+
+cdef RunCommands run_commands(BaseHold hold, tuple commands, bint commits):
+    if hold.handle.is_inherited():
+        raise hold.not_held_error()
+    cdef RunCommands job = RunCommands.__new__(RunCommands)
+    cdef list holds = single_holds(hold)
+    job.hold = hold
+    job.first = holds[0]
+    job.handle = job.first.handle
+    for member in holds:
+        if (<BaseHold>member).handle is not job.handle:
+            raise FastlockError(
+                f"the members of lock {hold.name!r} have different clients, so no one call can "
+                "check them all: make them with one client"
+            )
+    job.commits = commits
+    job.commands = command_list(grant_name(job.first.grant))
+    job.commands.add_guards(holds)
+    job.commands.add_commands(commands)
+    return job
+
+
+cdef object command_error(BaseHold hold, list names, list replies):
+    cause = printable(str(replies.pop()))
+    which = names[len(replies)].decode()
+    if len(names) > 1:
+        which = f"command {len(replies) + 1} of {len(names)}, {which},"
+    error = CommandError(f"{which} failed under lock {hold.name!r}: {cause}")
+    error.index, error.replies = len(replies), replies
+    return error
+
+
+@cython.final
+cdef class RunCommands(HoldCall):
+    cdef bint advance(self, Waiter waiter) except -1:
+        cdef bint finished = False
+        if self.members is not None:
+            finished = self.members.advance(waiter)
+        elif self.request == NULL:
+            self.start(waiter)
+        elif self.collect():
+            finished = self.finish(waiter)
+        if finished:
+            self.end_shielding()
+        return finished
+
+    cdef start(self, Waiter waiter):
+        cdef BaseHold level = self.hold
+        level.check()
+        while level is not None:
+            if level.extras is not None and level.extras.task is not None:
+                self.shielded = self.shielded or []
+                self.shielded.append(level)
+                level.extras.commands_under_way += 1
+            level = <BaseHold>level.below
+        self.request = stage_commands(
+            self.handle.engine, self.use(waiter), self.first.grant, self.commands.take(),
+            self.commands.writes, self.commits and self.first is self.hold,
+        )
+
+    cdef bint finish(self, Waiter waiter) except -1:
+        if self.answer.outcome != DONE:
+            raise self.error_of_outcome()
+        if self.answer.value == ANSWER_COMMITTED:
+            self.hold.close()
+        cdef list replies = replies_in(self.answer.commands)
+        if replies and type(replies[-1]) is ReplyError:
+            raise command_error(self.hold, self.commands.names, replies)
+        if not self.commits:
+            self.value = replies[0]
+            return True
+        self.value = replies
+        if self.hold.extras is not None:
+            self.hold.extras.spares_body = True
+        if self.hold.closed:
+            return True
+        cdef Release release = release_of(self.hold)
+        release.quiet = True  # The commands stand, whatever becomes of it.
+        self.members = release
+        return release.advance(waiter)
+
+    cdef object error_of_outcome(self):
+        cdef BaseHold hold = self.hold
+        if self.answer.outcome == GONE:
+            if grant_state(self.first.grant) != LOST:
+                return NotOwner(f"this hold of lock {hold.name!r} has been released")
+            self.first.tell_lost()
+            return hold.not_held_error()
+        if self.answer.outcome in (FOREIGN_KEY, SPLIT_SLOTS) and self.commands.foreign_key:
+            name = grant_name(self.first.grant)
+            return foreign_key_error(self.commands.foreign_key, name_bytes(name)[:name_size(name)])
+        if self.answer.outcome == UNKNOWN and not hold.closed:
+            hold.get_extras().spares_body = True
+            hold.tell_lost()
+            discard(hold)
+        return self.failure(hold.name)
+
+    cdef end_shielding(self):
+        cdef BaseHold level
+        shielded, self.shielded = self.shielded, None
+        for level in shielded or ():
+            level.extras.commands_under_way -= 1
+            if level.lost:
+                level.cancel_body_soon()
+
+    cpdef abandon(self):
+        cdef bint may_have_released = self.commits and self.request != NULL
+        HoldCall.abandon(self)
+        if may_have_released:
+            discard(self.hold)
+        self.end_shielding()
+
+
+@cython.final
+cdef class Read(Call):
+    def __cinit__(self, KeyTarget target not None, command):
+        self.target = target
+        self.is_about_helper = len(command) > 1 and command[1] != target.redis_key
+        self.command = command_list(target.lock.name)
+        self.command.add_guards([])
+        self.command.add_commands((command,))
+
+    cdef bint advance(self, Waiter waiter) except -1:
+        if self.request == NULL:
+            self.handle = self.target.client.session()
+            self.request = stage_read(
+                self.handle.engine, self.use(waiter), &self.target.lock, self.command.take()
+            )
+            return False
+        if not self.collect():
+            return False
+        if self.answer.outcome == DONE:
+            reply, = replies_in(self.answer.commands)
+            if type(reply) is not ReplyError:
+                self.value = reply
+                return True
+            self.problem = str(reply).encode()
+        problem = self.problem or b""
+        if b"WRONGTYPE" in problem or self.is_about_helper and (
+            self.answer.outcome == SPLIT_SLOTS or problem.startswith(b"NOPERM")
+        ):
+            return True
+        raise self.failure(self.target.name)

@@ -1,0 +1,17 @@
+# Detaching moves a held lock to a ticket's field, which nothing renews. Adopting is an ordinary
+# acquire of a grant that names the ticket: see is_adopting.
+
+from fastlock._core.engine.types cimport Connection, Engine, Request
+
+# Its grant ends here, before anything is sent, since the ticket's lease may be the shorter.
+cdef void start_detach(Engine* engine, Request* request) noexcept nogil
+
+cdef bint prepare_detach(Engine* engine, Connection* conn, Request* request) noexcept nogil
+
+# The answer is when the ticket expires.
+cdef void settle_detach(Engine* engine, Request* request) noexcept nogil
+
+# Unless it is DONE, no caller has the ticket, so the lock is released under both fields.
+cdef void retire_detach(Engine* engine, Request* request) noexcept nogil
+
+cdef void give_back_ticket(Engine* engine, Request* detach) noexcept nogil

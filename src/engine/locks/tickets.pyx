@@ -1,0 +1,49 @@
+from fastlock._core.engine.metrics cimport LOCK_LOSSES_GONE
+from fastlock._core.engine.types cimport DONE, GONE, PENDING, RELEASED
+from fastlock._core.engine.names cimport ticket_grant_of
+from fastlock._core.engine.net.request cimport conclude, enqueue
+from fastlock._core.engine.net.replication cimport may_send_grant
+from fastlock._core.engine.locks.waiting cimport retry_contender
+from fastlock._core.engine.locks.notes cimport remove_note, remove_ticket_note, write_note
+from fastlock._core.engine.locks.lease cimport (
+    end_holding, give_back, is_valid, report_loss, stop_countdown,
+)
+
+
+cdef void start_detach(Engine* engine, Request* request) noexcept nogil:
+    if is_valid(engine, request.grant):
+        end_holding(engine, request.grant, RELEASED)
+        stop_countdown(engine, request.grant)
+        if request.grant.depth > 1:  # Another thread has re-entered it since the caller looked.
+            report_loss(engine, request.grant, LOCK_LOSSES_GONE)
+        enqueue(engine, request)
+    else:
+        conclude(engine, request, GONE)
+
+
+cdef bint prepare_detach(Engine* engine, Connection* conn, Request* request) noexcept nogil:
+    if not may_send_grant(engine, conn):
+        return False
+    request.attempt += 1
+    write_note(engine, ticket_grant_of(request.grant), request.lease_ms)
+    return True
+
+
+cdef void settle_detach(Engine* engine, Request* request) noexcept nogil:
+    if request.value <= 0 and request.outcome == PENDING:
+        report_loss(engine, request.grant, LOCK_LOSSES_GONE)
+    remove_note(engine, request.grant)
+    retry_contender(engine, request.grant.name)
+    conclude(engine, request, DONE if request.value > 0 else GONE)
+
+
+cdef void give_back_ticket(Engine* engine, Request* detach) noexcept nogil:
+    remove_ticket_note(engine, detach.grant)
+    give_back(engine, ticket_grant_of(detach.grant), detach.lease_ms)
+
+
+cdef void retire_detach(Engine* engine, Request* request) noexcept nogil:
+    if request.outcome != DONE:
+        give_back(engine, request.grant, 0)  # First, so that a late copy finds nothing to move.
+        if request.attempt:
+            give_back_ticket(engine, request)
