@@ -20,6 +20,7 @@ import java.util.stream.LongStream;
 import javax.net.ssl.TrustManagerFactory;
 import org.redisson.Redisson;
 import org.redisson.api.RLock;
+import org.redisson.api.RPermitExpirableSemaphore;
 import org.redisson.api.RedissonClient;
 import org.redisson.config.Config;
 
@@ -33,10 +34,16 @@ import org.redisson.config.Config;
  */
 public final class RedissonBench {
   private static final int POOL_SIZE = 256;
+  private static final long LEASE_S = 30;
 
-  private interface Step {
+  private interface Step<L> {
     /** Does one pair, and returns when its acquire ended. */
-    long run(RLock lock) throws Exception;
+    long run(L lock) throws Exception;
+  }
+
+  private interface AsyncStep<L> {
+    /** Does one pair, and calls {@code acquired} in between. */
+    CompletionStage<Void> run(L lock, Runnable acquired);
   }
 
   private final RedissonClient client;
@@ -132,13 +139,28 @@ public final class RedissonBench {
     return IntStream.range(0, count).boxed().map(name).map(client::getLock).toArray(RLock[]::new);
   }
 
+  private RPermitExpirableSemaphore[] semaphores(int count) {
+    RPermitExpirableSemaphore[] made = new RPermitExpirableSemaphore[count];
+    for (int number = 0; number < count; number++) {
+      made[number] = client.getPermitExpirableSemaphore("permits:order:" + number);
+      made[number].trySetPermits(1);
+    }
+    return made;
+  }
+
   private void run(String loop, int count, String counterFile) throws Exception {
     switch (loop) {
       case "threads":
         threads(locks(count, number -> "order:" + number), RedissonBench::lockAndUnlock);
         break;
       case "tasks":
-        tasks(locks(count, number -> "order:" + number));
+        tasks(locks(count, number -> "order:" + number), RedissonBench::lockAndUnlockAsync);
+        break;
+      case "permit_threads":
+        threads(semaphores(count), RedissonBench::takeAndReturn);
+        break;
+      case "permit_tasks":
+        tasks(semaphores(count), RedissonBench::takeAndReturnAsync);
         break;
       case "many":
         many(locks(count, number -> "order:" + number));
@@ -175,6 +197,29 @@ public final class RedissonBench {
     return acquiredNs;
   }
 
+  private static CompletionStage<Void> lockAndUnlockAsync(RLock lock, Runnable acquired) {
+    long owner = 1;
+    return lock.lockAsync(owner).thenRun(acquired).thenCompose(nothing -> lock.unlockAsync(owner));
+  }
+
+  private static long takeAndReturn(RPermitExpirableSemaphore semaphore) throws Exception {
+    String permit = semaphore.acquire(LEASE_S, TimeUnit.SECONDS);
+    long acquiredNs = System.nanoTime();
+    semaphore.release(permit);
+    return acquiredNs;
+  }
+
+  private static CompletionStage<Void> takeAndReturnAsync(
+      RPermitExpirableSemaphore semaphore, Runnable acquired) {
+    return semaphore
+        .acquireAsync(LEASE_S, TimeUnit.SECONDS)
+        .thenCompose(
+            permit -> {
+              acquired.run();
+              return semaphore.releaseAsync(permit);
+            });
+  }
+
   private static long increment(RLock lock, FileChannel counter) throws Exception {
     lock.lock();
     long acquiredNs = System.nanoTime();
@@ -190,10 +235,10 @@ public final class RedissonBench {
     return System.nanoTime();
   }
 
-  private void threads(RLock[] locks, Step step) throws InterruptedException {
+  private <L> void threads(L[] locks, Step<L> step) throws InterruptedException {
     CyclicBarrier ready = new CyclicBarrier(locks.length, this::start);
     List<Thread> threads = new ArrayList<>();
-    for (RLock lock : locks) {
+    for (L lock : locks) {
       LongStream.Builder own = newWorker();
       Runnable work =
           () -> {
@@ -213,24 +258,21 @@ public final class RedissonBench {
     for (Thread thread : threads) thread.join();
   }
 
-  private void tasks(RLock[] locks) {
+  private <L> void tasks(L[] locks, AsyncStep<L> step) {
     Semaphore ended = new Semaphore(0);
     start();
-    for (RLock lock : locks) repeat(lock, newWorker(), ended);
+    for (L lock : locks) repeat(lock, step, newWorker(), ended);
     ended.acquireUninterruptibly(locks.length);
   }
 
-  private void repeat(RLock lock, LongStream.Builder own, Semaphore ended) {
+  private <L> void repeat(L lock, AsyncStep<L> step, LongStream.Builder own, Semaphore ended) {
     long beganNs = System.nanoTime();
     if (beganNs - startNs >= durationNs) {
       ended.release();
       return;
     }
-    long owner = 1;
-    lock.lockAsync(owner)
-        .thenRun(() -> own.add(System.nanoTime() - beganNs))
-        .thenCompose(nothing -> lock.unlockAsync(owner))
-        .thenRun(() -> repeat(lock, own, ended))
+    step.run(lock, () -> own.add(System.nanoTime() - beganNs))
+        .thenRun(() -> repeat(lock, step, own, ended))
         .exceptionally(RedissonBench::die);
   }
 

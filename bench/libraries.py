@@ -52,16 +52,20 @@ def _async_redis(setting: Setting) -> Any:
     return kind.from_url(setting.url, **POOL)
 
 
-@contextmanager
-def _fastlock(setting: Setting, lease_s: int) -> Iterator[GetLock]:
-    with fastlock.Client(setting.url, watchdog_lease=lease_s) as client:
-        yield client.get_lock
+def fastlock_library(get_lock: Callable[[Any, str], Any]) -> Library:
+    """`get_lock` makes one kind of lock from a client and a name."""
 
+    @contextmanager
+    def connect(setting: Setting, lease_s: int) -> Iterator[GetLock]:
+        with fastlock.Client(setting.url, watchdog_lease=lease_s) as client:
+            yield partial(get_lock, client)
 
-@asynccontextmanager
-async def _async_fastlock(setting: Setting) -> AsyncIterator[GetLock]:
-    async with fastlock.asyncio.Client(setting.url) as client:
-        yield client.get_lock
+    @asynccontextmanager
+    async def connect_async(setting: Setting) -> AsyncIterator[GetLock]:
+        async with fastlock.asyncio.Client(setting.url) as client:
+            yield partial(get_lock, client)
+
+    return Library(connect, connect_async, lambda lock: lock.try_lock)
 
 
 @contextmanager
@@ -99,8 +103,9 @@ def _acquire_at_once(lock: Any) -> Callable[[], Any]:
 
 
 LIBRARIES = {
-    "fastlock": Library(_fastlock, _async_fastlock, lambda lock: lock.try_lock),
+    "fastlock": fastlock_library(lambda client, name: client.get_lock(name)),
     "redis-py": Library(_redis_py, _async_redis_py, _acquire_at_once),
     "python-redis-lock": Library(_python_redis_lock, None, _acquire_at_once, "lock:"),
     "pottery": Library(_pottery, _async_pottery, _acquire_at_once, "redlock:"),
 }
+SEMAPHORE = fastlock_library(lambda client, name: client.get_semaphore(f"permits:{name}", 1))

@@ -16,7 +16,7 @@ from bench import pool_worker
 from bench.java import REDISSON_VERSION
 from bench.pool_worker import COUNTER_BYTES, Shift, Turns
 from bench.rounds import Latency, NotALock
-from bench.settings import Setting
+from bench.settings import Setting, admin
 from bench.workloads import REDISSON
 from tests.support import release
 from tests.support.redisson import build
@@ -31,8 +31,11 @@ class Load(NamedTuple):
     processes: int
     work_ms: float = 0
     pause_ms: float = 0
+    sells: bool = False
 
     def __str__(self) -> str:
+        if self.sells:
+            return f"A flash sale on {self._replace(sells=False)}"
         work = f", {self.work_ms:g} ms of work" * bool(self.work_ms)
         return f"{self.processes} processes{work}" + f", {self.pause_ms:g} ms between" * bool(
             self.pause_ms
@@ -83,11 +86,16 @@ def measure(pool: Pool, load: Load, seconds: float, setting: Setting) -> PoolFig
         start_ns = monotonic_ns() + START_MARGIN_NS
         end_ns = start_ns + int(seconds * 1e9)
         workers = pool(
-            Shift(counter.name, start_ns, end_ns, load.work_ms / 1e3, load.pause_ms / 1e3)
+            Shift(
+                counter.name, start_ns, end_ns, load.work_ms / 1e3, load.pause_ms / 1e3, load.sells
+            )
         )
         counted = int.from_bytes(counter.read(COUNTER_BYTES))
     server_cpu_s = setting.server_cpu_s() - cpu_before_s
     calls = setting.command_totals("calls") - calls_before
+    if load.sells:
+        with admin(setting.url) as store:
+            counted = int(store.getdel(pool_worker.SOLD))
     turns = sum(len(worker.waits_ns) for worker in workers)
     if counted != turns:
         raise NotALock(f"{turns} increments left the counter at {counted}")

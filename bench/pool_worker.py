@@ -14,6 +14,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from importlib import import_module
 from multiprocessing.connection import Connection
 from time import monotonic_ns
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ import hiredis
 NAME = "hot"
 LEASE_S = 30
 COUNTER_BYTES = 8
+SOLD = "{hot}:sold"
 
 
 class Shift(NamedTuple):
@@ -32,6 +34,7 @@ class Shift(NamedTuple):
     end_ns: int
     work_s: float  # Inside the lock.
     pause_s: float  # Between turns.
+    sells: bool = False  # The counter is the key SOLD, and not the file.
 
 
 class Turns(NamedTuple):
@@ -97,6 +100,7 @@ def lock_maker(contender: str, url: str) -> Callable[[], Any]:
         "python-redis-lock": lambda: redis_lock.Lock(server, NAME, expire=LEASE_S),
         "fastlock fair": lambda: fastlock.Client(url).get_fair_lock(NAME),
         "fastlock write": lambda: fastlock.Client(url).get_read_write_lock(NAME).write,
+        "fastlock semaphore": lambda: fastlock.Client(url).get_semaphore("permit", 1),
         "fastlock fenced": lambda: fastlock.Client(url).get_lock(NAME, fenced=True),
         "fastlock asyncio": lambda: fastlock.asyncio.Client(url).get_lock(NAME),
     }.get(contender, lambda: fastlock.Client(url).get_lock(NAME))
@@ -105,19 +109,31 @@ def lock_maker(contender: str, url: str) -> Callable[[], Any]:
 class Worker:
     """Changes a counter by reading and then writing it, so that only the lock keeps it exact."""
 
-    def __init__(self, shift: Shift, counter_fd: int) -> None:
-        self._shift, self._counter_fd = shift, counter_fd
+    def __init__(self, shift: Shift, counter_fd: int, store: Any) -> None:
+        self._shift, self._counter_fd, self._store = shift, counter_fd, store
         self._waits_ns: list[int] = []
         self._in_time = self._held_ns = 0
         time.sleep(max(0, shift.start_ns - monotonic_ns()) / 1e9)
         self._cpu_s = time.process_time()
 
-    def _use(self, asked_ns: int) -> None:
-        won_ns = monotonic_ns()
+    def _count(self) -> None:
         value = int.from_bytes(os.pread(self._counter_fd, COUNTER_BYTES, 0))
         if self._shift.work_s:
             time.sleep(self._shift.work_s)
         os.pwrite(self._counter_fd, (value + 1).to_bytes(COUNTER_BYTES), 0)
+
+    def _sell(self, hold: Any) -> None:
+        if self._store:
+            self._store.set(SOLD, int(self._store.get(SOLD) or 0) + 1)
+        else:
+            hold.commit(("SET", SOLD, int(hold.execute("GET", SOLD) or 0) + 1))
+
+    def _use(self, asked_ns: int, hold: Any = None) -> None:
+        won_ns = monotonic_ns()
+        if self._shift.sells:
+            self._sell(hold)
+        else:
+            self._count()
         self._waits_ns.append(won_ns - asked_ns)
         if won_ns < self._shift.end_ns:
             self._in_time += 1
@@ -125,8 +141,8 @@ class Worker:
 
     def run(self, lock: Any) -> None:
         while (asked_ns := monotonic_ns()) < self._shift.end_ns or not self._waits_ns:
-            with lock:
-                self._use(asked_ns)
+            with lock as hold:
+                self._use(asked_ns, hold)
             if self._shift.pause_s:
                 time.sleep(self._shift.pause_s)
 
@@ -142,11 +158,11 @@ class Worker:
         return Turns(self._waits_ns, self._in_time, self._held_ns, cpu_s)
 
 
-def serve(make_lock: Callable[[], Any], parent: Connection) -> None:
+def serve(make_lock: Callable[[], Any], store: Any, parent: Connection) -> None:
     lock = make_lock()
     while shift := parent.recv():
         with open(shift.counter_path, "r+b") as counter:
-            worker = Worker(shift, counter.fileno())
+            worker = Worker(shift, counter.fileno(), store)
             if hasattr(lock, "__enter__") and "asyncio" not in type(lock).__module__:
                 worker.run(lock)
             else:
@@ -156,13 +172,14 @@ def serve(make_lock: Callable[[], Any], parent: Connection) -> None:
 
 def main(contender: str, url: str, processes: str) -> None:
     make_lock = lock_maker(contender, url)
+    store = None if contender == "fastlock" else import_module("redis").Redis.from_url(url)
     fork = multiprocessing.get_context("fork")
     pipes = []
     for _ in range(int(processes)):
         ours, theirs = fork.Pipe()
         os.set_blocking(ours.fileno(), True)  # gevent's sockets are not.
         os.set_blocking(theirs.fileno(), True)
-        fork.Process(target=serve, args=(make_lock, theirs), daemon=True).start()
+        fork.Process(target=serve, args=(make_lock, store, theirs), daemon=True).start()
         theirs.close()
         pipes.append(ours)
     for line in sys.stdin:

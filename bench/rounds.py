@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 from bench.settings import Setting
 
 MAX_WARM_UPS = 4
-CREATING_COMMANDS = ("set", "hset", "hsetnx", "hincrby")
-DELETING_COMMANDS = ("del", "hdel", "unlink")
+CREATING_COMMANDS = ("set", "hset", "hsetnx", "hincrby", "zadd")
+DELETING_COMMANDS = ("del", "hdel", "unlink", "zrem")
 
 
 class NotALock(AssertionError):

@@ -9,7 +9,7 @@ from bench.crowds import CROWDS
 from bench.libraries import LIBRARIES
 from bench.pool import OLD_RELEASE, Load
 from bench.results import Results, ratio
-from bench.workloads import CEILING, FLOOR, REDISSON, WORKLOADS
+from bench.workloads import CEILING, FLOOR, PLAIN, REDISSON, WORKLOADS
 
 COMPARISONS = {
     "at least": operator.ge,
@@ -64,6 +64,9 @@ def _pool_targets(load: Load) -> Iterator[Target]:
         return ours("p99_s")(results) * ours("per_second")(results) / load.processes
 
     work = str(load)
+    if load.sells:
+        yield Target(work, "rate / redis-py's", "at least", 2.5, rate("fastlock", "redis-py"))
+        return
     if load.work_ms:
         yield Target(work, "held, % of the time", "at least", 82, ours("held_share", 100))
         yield Target(work, "least share, %", "at least", 80, ours("least_share", 100))
@@ -89,6 +92,8 @@ def _hot_name_targets() -> Iterator[Target]:
 
     for load in product((8, 32, 96), (0, 1), (0, 1)):
         yield from _pool_targets(Load(*load))
+    for pause_ms in (0, 1):
+        yield from _pool_targets(Load(32, 0, pause_ms, sells=True))
     yield Target(
         "32 processes, 1 ms round trip", "rate / 0.1.0's with 2", "at least", 1.6, far_away
     )
@@ -112,6 +117,8 @@ def _targets() -> Iterator[Target]:
     yield from _rate("refusals", "redis-py", 50, 100)
 
     for name, workload in WORKLOADS.items():
+        if PLAIN in workload.entries:
+            yield from _rate(name, PLAIN, 0.5)
         if workload.java_loop:
             reach = _against(name, [REDISSON], "per_second")
             yield Target(workload.title, "rate / redisson's", "over", 1, reach)

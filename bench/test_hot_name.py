@@ -18,38 +18,51 @@ from bench.workloads import FLOOR, REDISSON
 
 KINDS = ["fastlock", "fastlock fair", "fastlock write"]
 PEERS = ["redis-py", "python-redis-lock", REDISSON, FLOOR]
-VARIANTS = ["fastlock fenced", "fastlock asyncio", "fastlock gevent", OLD_RELEASE]
+VARIANTS = [
+    "fastlock fenced",
+    "fastlock semaphore",
+    "fastlock asyncio",
+    "fastlock gevent",
+    OLD_RELEASE,
+]
 JVM_WARM_UP_ROUNDS = 8
 
-# By setting and number of processes: each contender, with the number that it really has.
+SELLERS = ["fastlock", "fastlock unguarded", "redis-py", "python-redis-lock"]
+
+# By setting, number of processes and work: each contender, with the number that it really has.
 RACES = {
-    ("loopback", 8): dict.fromkeys(KINDS + PEERS, 8),
-    ("loopback", 32): dict.fromkeys(KINDS + VARIANTS + PEERS, 32),
-    ("loopback", 96): dict.fromkeys(KINDS + PEERS, 96),
-    ("delayed", 32): {"fastlock": 32, "redis-py": 32, FLOOR: 32, OLD_RELEASE: 2},
+    ("loopback", 8, "count"): dict.fromkeys(KINDS + PEERS, 8),
+    ("loopback", 32, "count"): dict.fromkeys(KINDS + VARIANTS + PEERS, 32),
+    ("loopback", 96, "count"): dict.fromkeys(KINDS + PEERS, 96),
+    ("delayed", 32, "count"): {"fastlock": 32, "redis-py": 32, FLOOR: 32, OLD_RELEASE: 2},
+    ("loopback", 32, "sale"): dict.fromkeys(SELLERS, 32),
+    ("delayed", 32, "sale"): dict.fromkeys(SELLERS, 32),
 }
 
 
-def _loads(setting_name: str, processes: int) -> list[Load]:
+def _loads(setting_name: str, processes: int, work: str) -> list[Load]:
     spans_ms = (0, 1) if setting_name == "loopback" else (0,)
+    if work == "sale":
+        return [Load(processes, 0, pause_ms, sells=True) for pause_ms in spans_ms]
     return [Load(processes, work_ms, pause_ms) for work_ms in spans_ms for pause_ms in spans_ms]
 
 
-@pytest.mark.parametrize(("setting_name", "processes"), RACES)
+@pytest.mark.parametrize(("setting_name", "processes", "work"), RACES)
 def test_pool(
     benchmark: BenchmarkFixture,
     options: Namespace,
     results: Results,
     setting_name: str,
     processes: int,
+    work: str,
 ) -> None:
-    sizes = RACES[setting_name, processes]
+    sizes = RACES[setting_name, processes, work]
     order = deque(
         name
         for name in sizes
         if name.split()[0] in options.contenders and (name != REDISSON or shutil.which("mvn"))
     )
-    loads = _loads(setting_name, processes)
+    loads = _loads(setting_name, processes, work)
     rounds: dict[tuple[Load, str], list[PoolFigures]] = {}
 
     def take_turns() -> None:

@@ -8,13 +8,14 @@ from functools import partial
 import uvloop
 
 from bench import limits, loops, processes
-from bench.libraries import LIBRARIES
+from bench.libraries import LIBRARIES, SEMAPHORE
 from bench.rounds import Runner
 from bench.settings import Setting
 
 REDISSON = "redisson"
 FLOOR, CEILING = "floor", "ceiling"
-CONTENDERS = (*LIBRARIES, REDISSON, FLOOR, CEILING)
+PLAIN = "plain"  # fastlock's plain lock, where "fastlock" is another kind.
+CONTENDERS = (*LIBRARIES, PLAIN, REDISSON, FLOOR, CEILING)
 CONTENDERS_BEYOND_LOOPBACK = ("fastlock", "redis-py", REDISSON)
 
 Entry = Callable[[Setting, int], AbstractContextManager[Runner]]
@@ -61,6 +62,19 @@ WORKLOADS = {
         256,
         _awaiting(partial(loops.tasks, new_loop=uvloop.new_event_loop)),
     ),
+    **{
+        f"permits_{name}": Workload(
+            f"Semaphores: {title}",
+            count,
+            {"fastlock": partial(loop, SEMAPHORE), PLAIN: partial(loop, LIBRARIES["fastlock"])},
+            f"permit_{loop.__name__}",
+        )
+        for name, title, count, loop in (
+            ("1_thread", "1 thread", 1, loops.threads),
+            ("64_threads", "64 threads", 64, loops.threads),
+            ("256_tasks", "256 asyncio tasks", 256, loops.tasks),
+        )
+    },
     "many": Workload(
         "10,000 names at once",
         10_000,

@@ -38,28 +38,36 @@ def try_later(status: int) -> HTTPException:
     return HTTPException(status, "Very busy. Please try again.", {"Retry-After": "1"})
 
 
+def segment_keys(item: str) -> list[str]:
+    """The braces keep them in their locks' slot, should the server be a Cluster."""
+    return [f"stock:{{{item}}}:{segment}" for segment in range(SEGMENTS)]
+
+
 @app.put("/items/{item}", status_code=204)
 async def open_sale(item: str, stock: NonNegativeInt) -> None:
-    shares = {segment: (stock + segment) // SEGMENTS for segment in range(SEGMENTS)}
-    await store.hset(f"stock:{item}", mapping=shares)
+    shares = [(stock + segment) // SEGMENTS for segment in range(SEGMENTS)]
+    await store.mset(dict(zip(segment_keys(item), shares, strict=True)))
 
 
 @app.post("/items/{item}/orders", status_code=201)
 async def buy(item: str) -> dict[str, int]:
-    stock = f"stock:{item}"
+    keys = segment_keys(item)
     # An unlocked look: it only spares the locks once the item is gone.
-    if not any(map(int, await store.hvals(stock))):
+    if not any(int(left or 0) for left in await store.mget(keys)):
         raise HTTPException(410, "Sold out.")
 
     try:
-        hold = await locks.get_striped_lock(f"seckill:{item}", SEGMENTS).try_lock_any()
-    except fastlock.Unavailable:
+        hold = await locks.get_striped_lock(f"seckill:{{{item}}}", SEGMENTS).try_lock_any()
+        if hold is None:
+            raise try_later(429)
+        async with hold:
+            # The server runs these only while the lock is ours, however long this worker stalls.
+            left = int(await hold.execute("GET", keys[hold.stripe]))
+            if left == 0:
+                raise try_later(429)  # Other segments still have some.
+            await hold.commit(("SET", keys[hold.stripe], left - 1))
+    except fastlock.OutcomeUnknown:
+        raise HTTPException(504, "The order may have been placed. Please check.") from None
+    except (fastlock.Unavailable, fastlock.LockLost):  # Nothing was written.
         raise try_later(503) from None
-    if hold is None:
-        raise try_later(429)
-    async with hold:
-        left = int(await store.hget(stock, hold.stripe))
-        if left == 0:
-            raise try_later(429)  # Other segments still have some.
-        await store.hset(stock, hold.stripe, left - 1)
     return {"segment": hold.stripe, "serial": left}

@@ -23,11 +23,10 @@ def transfer(payer: str, payee: str, cents: int) -> bool:
         raise ValueError("a transfer needs two accounts and a positive amount")
     # Both or neither, so the order of the names does not matter.
     with locks.get_multi_lock(f"account:{payer}", f"account:{payee}").lock(wait=30) as hold:
-        has, gets = map(int, store.hmget(BALANCES, payer, payee))
+        has, gets = map(int, hold.execute("HMGET", BALANCES, payer, payee))
         if has < cents:
             return False
-        hold.check()
-        store.hset(BALANCES, mapping={payer: has - cents, payee: gets + cents})
+        hold.commit(("HSET", BALANCES, payer, has - cents, payee, gets + cents))
     return True
 
 

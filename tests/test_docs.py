@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.acl import LEAST_ACL
+from tests.support.acl import INFO_RULES, LEAST_ACL, SEMAPHORE_RULES
 from tests.support.programs import run_program
 
 ROOT = Path(__file__).parent.parent
@@ -34,4 +34,5 @@ def test_the_links_lead_somewhere(page):
 
 
 def test_the_documented_acl_is_the_tested_one():
-    assert LEAST_ACL in " ".join((ROOT / "docs/deployment.md").read_text().split())
+    page = " ".join((ROOT / "docs/deployment.md").read_text().split())
+    assert LEAST_ACL in page and SEMAPHORE_RULES in page and INFO_RULES in page

@@ -33,12 +33,13 @@ class Sale:
     url: str = field(repr=False)
     allow_eviction: bool
     master: Endpoint
+    prefix: str
     lock_name: str
     stock_key: str
     threads: int
 
     def client(self) -> Client:
-        return Client(self.url, allow_eviction=self.allow_eviction)
+        return Client(self.url, prefix=self.prefix, allow_eviction=self.allow_eviction)
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def _buy(sale: Sale, store: redis.Redis) -> bool:
 
 
 def _buy_with_redis_py(sale: Sale, store: redis.Redis) -> bool:
-    with store.lock(sale.lock_name, timeout=30):
+    with store.lock(sale.prefix + sale.lock_name, timeout=30):
         return _buy(sale, store)
 
 
@@ -177,14 +178,14 @@ def main(options: argparse.Namespace) -> int:
         # FASTLOCK_URL is passed over: it may well name a server that nobody wants loaded.
         url = _private_url(stack.enter_context) if options.url is None else options.url
         address = address_of(url)
-        stem = f"{options.prefix}fastlock-demo:{{{uuid.uuid4().hex}}}"
-        stock_key = f"{stem}:stock"
+        prefix, tag = f"{options.prefix}fastlock-demo:", f"{{{uuid.uuid4().hex}}}"
+        stock_key = f"{prefix}{tag}:stock"
         master = Masters(address).of(stock_key.encode())
-        sale = Sale(url, options.allow_eviction, master, f"{stem}:lock", stock_key, options.threads)
+        sale = Sale(url, options.allow_eviction, master, prefix, tag, stock_key, options.threads)
         lock = stack.enter_context(sale.client()).get_lock(sale.lock_name)
         lock.is_locked()  # An unfit server is refused before anything is written.
         store = stack.enter_context(Connection(master))
-        stack.callback(store.ask, "DEL", stock_key, sale.lock_name)
+        stack.callback(store.ask, "DEL", stock_key, prefix + tag)
 
         print(
             f"Flash sale on {'a private server' if options.url is None else address}: "

@@ -150,6 +150,7 @@ class Kind:
         is_shared: bool = False,
         is_alternative: bool = False,
         permits_suffix: bytes | None = None,
+        lease_key_suffix: bytes | None = None,
     ) -> Self: ...
     @property
     def name(self) -> str: ...

@@ -46,7 +46,14 @@ _WRITE_ACQUIRE = _action(
 _WRITE_QUEUE = _queue_scripts("write", acquire=(Operand.TAG,))
 
 READ = define(
-    Kind("read", CHANNEL_PREFIX, strength=0, other_side="write", is_shared=True),
+    Kind(
+        "read",
+        CHANNEL_PREFIX,
+        strength=0,
+        other_side="write",
+        is_shared=True,
+        lease_key_suffix=b":rwlock_timeout:1",
+    ),
     {
         **_queue_scripts("read", acquire=(Operand.TAG, Operand.WRITER, Operand.WAITED_MS)),
         Verb.ACQUIRE: _action("read_acquire", *_READER, Operand.WRITER, Operand.WILL_WAIT),

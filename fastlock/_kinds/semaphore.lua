@@ -118,6 +118,20 @@ local function acquire(op)
   return with_stored_permits(op, take_permit(op, 0))
 end
 
+local function release(op, pass_on)
+  local released = if_typed('zrem', op.holders, op.field) == 1
+  if load(op) then
+    if released then set_free(op, op.is_new and op.free or op.free + 1) end
+    if pass_on then
+      pass_on(op, released)
+    elseif released then
+      announce_free(op)
+    end
+    if released and op.idle_ttl_ms ~= '0' then outlast_permits(op) end
+  end
+  return released and DONE or GONE
+end
+
 local function renew(op)
   if not holds(op, op.field) then return GONE end
   if op.lease_ms > 0 then prolong(op, op.field, op.lease_ms) end

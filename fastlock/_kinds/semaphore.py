@@ -32,8 +32,6 @@ _queue_action = partial(
     keys={**_KEYS, **QUEUE_KEYS},
 )
 _RENEW = _action("renew", *_HOLDING, Operand.IDLE_TTL_MS)
-# Whichever holder releases first must pass its permit on, so every release looks at the queue.
-_RELEASE = _queue_action("permit_to_queue", Operand.FIELD, *_COUNTING)
 
 SEMAPHORE = define(
     Kind(
@@ -49,8 +47,8 @@ SEMAPHORE = define(
         Verb.ACQUIRE_IN_QUEUE: _queue_action(
             "permit_in_queue", *_HOLDING, Operand.WILL_WAIT, Operand.ATTEMPT, *_COUNTING
         ),
-        Verb.RELEASE: _RELEASE,
-        Verb.RELEASE_TO_QUEUE: _RELEASE,
+        Verb.RELEASE: _action("release", Operand.FIELD, *_COUNTING),
+        Verb.RELEASE_TO_QUEUE: _queue_action("permit_to_queue", Operand.FIELD, *_COUNTING),
         Verb.RENEW: _RENEW,
         Verb.EXTEND: _RENEW,
         Verb.NOTE: note_script("semaphore.lua", _KEYS),

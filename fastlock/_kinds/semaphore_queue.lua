@@ -5,11 +5,17 @@
 -- so. Now and then one permit is left free for a moment, for those that are not in the queue.
 local PERMIT_OPEN_MS = 2
 
+-- A waiter that won outside the queue has left its entry there, and must not get a second permit.
+local function enter_waiter(op, field, lease_ms)
+  if call('zscore', op.holders, field) then return prolong(op, field, tonumber(lease_ms)) end
+  enter_holder(op, field, lease_ms)
+end
+
 -- Returns for how long a permit is still left to others, and how many that makes.
 local function serve_queue(op)
   local open_ms = (call('hget', op.entries, 'open_until') or 0) - now_ms
   local reserved = open_ms > 0 and open_ms <= OPEN_FOR_LISTENER_MS and 1 or 0
-  while op.free > reserved and offer_to_first(op, enter_holder) do end
+  while op.free > reserved and offer_to_first(op, enter_waiter) do end
   return open_ms, reserved
 end
 
@@ -41,15 +47,5 @@ end
 
 -- Also how a waiter gives up.
 local function permit_to_queue(op)
-  local released = if_typed('zrem', op.holders, op.field) == 1
-  if load(op) then
-    if released then set_free(op, op.is_new and op.free or op.free + 1) end
-    if call('exists', op.queue) == 1 then
-      pass_permits_on(op, released)
-    elseif released then
-      announce_free(op)
-    end
-    if released and op.idle_ttl_ms ~= '0' then outlast_permits(op) end
-  end
-  return released and DONE or GONE
+  return release(op, call('exists', op.queue) == 1 and pass_permits_on)
 end

@@ -4,6 +4,7 @@
 cimport cython
 
 from fastlock._core.engine.engine cimport Commands, Name
+from fastlock._core.api.hold cimport BaseHold
 
 
 @cython.final
@@ -24,6 +25,10 @@ cdef class CommandList:
     cdef add_key(self, bytes key)
     cdef Commands* take(self) noexcept
 
+
+# These two are for a hold that is not composite.
+cdef bytes key_of(BaseHold hold)
+cdef bytes field_of(BaseHold hold)
 
 cdef CommandList command_list(Name* name)
 

@@ -7,7 +7,6 @@ from fastlock._core.engine.engine cimport (
     slot_of_name,
 )
 from fastlock._core.api.kind cimport Kind
-from fastlock._core.api.hold cimport BaseHold
 
 from hiredis import Reader
 
@@ -48,6 +47,30 @@ cdef list words_of(object command):
     return words
 
 
+cdef bytes key_of(BaseHold hold):
+    return name_bytes(grant_name(hold.grant))[:name_size(grant_name(hold.grant))]
+
+
+cdef bytes field_of(BaseHold hold):
+    cdef Buffer field = Buffer(NULL, 0, 0)
+    grant_put_field(hold.handle.engine, hold.grant, &field)
+    try:
+        return field.data[:field.size]
+    finally:
+        buffer_free(&field)
+
+
+cdef list guards_of(BaseHold hold):
+    cdef Kind kind = <Kind>grant_kind(hold.grant).definition
+    key, field = key_of(hold), field_of(hold)
+    if kind.permits_suffix is not None:
+        return [(b"zscore", tagged(b"", key) + kind.permits_suffix, field)]
+    if kind.lease_key_suffix is None:
+        return [(b"hexists", key, field)]
+    lease_key = tagged(b"", key) + b":" + field + kind.lease_key_suffix
+    return [(b"hexists", key, field), (b"exists", lease_key, lease_key)]
+
+
 cdef object too_many_arguments():
     return ValueError(
         f"one call may have {MAX_ARGUMENTS:,} arguments at most: split it into several"
@@ -75,27 +98,15 @@ cdef class CommandList:
             self.commands.has_foreign_key = True
 
     cdef add_guards(self, list holds):
-        cdef BaseHold hold
-        cdef Buffer field
-        cdef Name* name
-        self.add_number(len(holds))
-        for hold in holds:
-            name = grant_name(hold.grant)
-            key = name_bytes(name)[:name_size(name)]
-            suffix = (<Kind>grant_kind(hold.grant).definition).permits_suffix
-            if suffix is not None:
-                self.lock_keys.append(key)
-                key = tagged(b"", key) + suffix
+        cdef list guards = [guard for hold in holds for guard in guards_of(hold)]
+        self.add_number(len(guards))
+        for command, key, field in guards:
             self.lock_keys.append(key)
-            if name != self.name or suffix is not None:
-                self.add_key(key)
-            self.add_argument(b"hexists" if suffix is None else b"zscore")
+            self.add_key(key)
+            self.add_argument(command)
             self.add_argument(key)
-            field = Buffer(NULL, 0, 0)
-            grant_put_field(hold.handle.engine, hold.grant, &field)
-            put_argument(&self.commands.arguments, field.data, field.size)
-            self.commands.argument_count += 1
-            buffer_free(&field)
+            self.add_argument(field)
+        self.lock_keys += [key_of(hold) for hold in holds]
 
     cdef add_commands(self, tuple commands):
         cdef Py_ssize_t count = 0, size = 0

@@ -1,27 +1,18 @@
 cimport cython
 
 from fastlock._core.base.platform cimport NEVER, after, clock_ns
-from fastlock._core.base.buffer cimport Buffer, buffer_free
 from fastlock._core.engine.engine cimport (
-    LOST, Text, grant_depth, grant_kind, grant_put_field, grant_state, stage_detach, stage_pause,
+    LOST, Text, grant_depth, grant_kind, grant_state, stage_detach, stage_pause,
 )
 from fastlock._core.api.kind cimport Kind
 from fastlock._core.api.options cimport duration_ns
 from fastlock._core.api.session cimport Session
 from fastlock._core.api.target cimport KeyTarget
 from fastlock._core.api.hold cimport BaseHold, Extras
+from fastlock._core.api.commands cimport field_of
 
 from fastlock._errors import FastlockError
 from fastlock._ticket import Ticket, ticket_field
-
-
-cdef bytes field_of(BaseHold hold):
-    cdef Buffer field = Buffer(NULL, 0, 0)
-    grant_put_field(hold.handle.engine, hold.grant, &field)
-    try:
-        return field.data[:field.size]
-    finally:
-        buffer_free(&field)
 
 
 @cython.final

@@ -14,12 +14,14 @@ from fastlock._core.api.commands cimport CommandList
 # cannot release in the same step, `members` is the release that follows.
 @cython.final
 cdef class RunCommands(HoldCall):
-    cdef BaseHold first  # The hold itself, or its first member.
+    cdef list guarded  # The hold itself, or its members.
+    cdef BaseHold first
     cdef CommandList commands
     cdef bint commits
     cdef list shielded  # The holds whose `async with` bodies wait for the result.
 
     cdef start(self, Waiter waiter)
+    cdef shield(self, BaseHold hold)
     cdef bint finish(self, Waiter waiter) except -1
     cdef object error_of_outcome(self)
     cdef end_shielding(self)

@@ -2,10 +2,11 @@ cimport cython
 
 from fastlock._core.engine.engine cimport (
     ANSWER_COMMITTED, DONE, FOREIGN_KEY, GONE, LOST, SPLIT_SLOTS, UNKNOWN, grant_name, grant_state,
-    name_bytes, name_size, stage_commands, stage_read,
+    stage_commands, stage_read,
 )
+from fastlock._core.api.levels cimport levels_of
 from fastlock._core.api.release cimport Release, discard, release_of
-from fastlock._core.api.commands cimport command_list, replies_in
+from fastlock._core.api.commands cimport command_list, key_of, replies_in
 
 from hiredis import ReplyError
 
@@ -30,6 +31,7 @@ cdef RunCommands run_commands(BaseHold hold, tuple commands, bint commits):
     cdef RunCommands job = RunCommands.__new__(RunCommands)
     cdef list holds = single_holds(hold)
     job.hold = hold
+    job.guarded = holds
     job.first = holds[0]
     job.handle = job.first.handle
     for member in holds:
@@ -70,18 +72,22 @@ cdef class RunCommands(HoldCall):
         return finished
 
     cdef start(self, Waiter waiter):
-        cdef BaseHold level = self.hold
-        level.check()
-        while level is not None:
-            if level.extras is not None and level.extras.task is not None:
-                self.shielded = self.shielded or []
-                self.shielded.append(level)
-                level.extras.commands_under_way += 1
-            level = <BaseHold>level.below
+        self.hold.check()
+        for hold in self.guarded:
+            for level in levels_of((<BaseHold>hold).grant):
+                self.shield(level)
         self.request = stage_commands(
             self.handle.engine, self.use(waiter), self.first.grant, self.commands.take(),
             self.commands.writes, self.commits and self.first is self.hold,
         )
+
+    cdef shield(self, BaseHold hold):
+        while hold is not None:
+            if hold.extras is not None and hold.extras.task is not None:
+                self.shielded = self.shielded or []
+                self.shielded.append(hold)
+                hold.extras.commands_under_way += 1
+            hold = hold.whole()
 
     cdef bint finish(self, Waiter waiter) except -1:
         if self.answer.outcome != DONE:
@@ -112,9 +118,10 @@ cdef class RunCommands(HoldCall):
             self.first.tell_lost()
             return hold.not_held_error()
         if self.answer.outcome in (FOREIGN_KEY, SPLIT_SLOTS) and self.commands.foreign_key:
-            name = grant_name(self.first.grant)
-            return foreign_key_error(self.commands.foreign_key, name_bytes(name)[:name_size(name)])
+            return foreign_key_error(self.commands.foreign_key, key_of(self.first))
         if self.answer.outcome == UNKNOWN and not hold.closed:
+            for level in self.shielded or ():
+                (<BaseHold>level).extras.doubt = self.failure(hold.name)
             hold.get_extras().spares_body = True
             hold.tell_lost()
             discard(hold)

@@ -39,6 +39,7 @@ cdef class Extras:
     cdef object task  # Runs the open `async with` body.
     cdef int earlier_cancellations
     cdef int commands_under_way  # Until they have a result, a loss does not cancel the body.
+    cdef object doubt  # The OutcomeUnknown that a cancelled body ends in, in place of LockLost.
     cdef bint spares_body, cancelled_task
 
 

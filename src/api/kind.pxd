@@ -14,6 +14,7 @@ cdef class Kind:
     cdef readonly int strength  # Of two members of a multi-lock on one key, the stronger is kept.
     cdef str other_side  # For a side of a read/write lock, the other's name; else None.
     cdef readonly bytes permits_suffix  # Of a semaphore's sorted set of holders; else None.
+    cdef bytes lease_key_suffix  # If a key for each holder carries its lease; else None.
     cdef bint is_alternative  # One of several of which a try takes any, so never re-entered.
 
 

@@ -19,7 +19,7 @@ cdef class Kind:
         self, str name not None, str channel_prefix not None, *, int strength, str other_side=None,
         str field_suffix="", bint queues_locally=False, bint lists_waiters=False,
         bint has_channel_per_waiter=False, bint is_shared=False, bint is_alternative=False,
-        bytes permits_suffix=None,
+        bytes permits_suffix=None, bytes lease_key_suffix=None,
     ):
         self.name = name
         self.channel_prefix = channel_prefix
@@ -33,6 +33,7 @@ cdef class Kind:
         self.record.lists_waiters = lists_waiters
         self.record.has_channel_per_waiter = has_channel_per_waiter
         self.record.is_shared = is_shared
+        self.lease_key_suffix = lease_key_suffix
         self.permits_suffix = permits_suffix
         self.record.has_permits = permits_suffix is not None
 

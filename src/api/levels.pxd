@@ -33,5 +33,7 @@ cdef link_level(Level hold, bint reenters)
 # Renewal goes on for as long as any level that remains asks for it.
 cdef void unlink_level(Level hold) noexcept
 
+cdef list levels_of(Grant* grant)
+
 # Unlinks them too, so that freeing them later, in any order, needs no search.
 cdef tell_levels_lost(Grant* grant)

@@ -72,6 +72,15 @@ cdef void unlink_level(Level hold) noexcept:
     grant_renew_within(hold.handle.engine, hold.grant, 0, renew_until_ns)
 
 
+cdef list levels_of(Grant* grant):
+    cdef list levels = []
+    cdef void* level = grant_levels(grant)[0]
+    while level != NULL:  # Nothing in this loop can run Python.
+        levels.append(<Level>level)
+        level = (<Level>level).next_level
+    return levels
+
+
 cdef tell_levels_lost(Grant* grant):
     cdef void** first = grant_levels(grant)
     cdef Level hold

@@ -1,7 +1,7 @@
 cimport cython
 
 from fastlock._core.engine.engine cimport (
-    DONE, GONE, LOST, RELEASED, grant_state, stage_extension, stage_release,
+    DONE, GONE, LOST, grant_state, stage_extension, stage_release,
 )
 
 from fastlock._errors import FastlockError, LockLost, NotOwner
@@ -24,10 +24,9 @@ cdef class HoldCall(Call):
             return True
         elif self.answer.outcome != GONE and grant_state(self.hold.grant) != LOST:
             raise self.failure(self.hold.name)
-        if self.hold.closed and not self.hold.lost and self.answer.outcome == GONE:
-            if grant_state(self.hold.grant) == RELEASED:  # By another thread, meanwhile.
-                raise self.hold.not_held_error()
-        self.hold.tell_lost()
+        # Otherwise another thread has released it meanwhile, or is committing it.
+        if self.members is not None or grant_state(self.hold.grant) == LOST:
+            self.hold.tell_lost()
         raise self.hold.not_held_error()
 
 
@@ -44,7 +43,7 @@ cdef class Release(HoldCall):
                 raise self.hold.not_held_error()
         except FastlockError as error:
             if self.cause is not None:
-                raise self.hold.not_held_error() from self.cause
+                raise self.hold.extras.doubt or self.hold.not_held_error() from self.cause
             if not self.quiet:
                 raise error
         return True

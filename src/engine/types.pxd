@@ -73,7 +73,7 @@ cpdef enum Outcome:
     PENDING, DONE, BUSY
     GONE  # Its hold is lost.
     NAME_IN_USE  # The key is not a lock.
-    SPLIT_SLOTS  # The name's braces put its helper keys in another slot.
+    SPLIT_SLOTS  # The name's braces put its helper keys in another slot, or a READ's is migrating.
     UNAVAILABLE  # No result counted in time, as while grants are paused; or the server refused.
     UNSAFE  # The server may evict keys, or is not supported.
     CLOSED, CANCELLED, UNDEFINED_VERB

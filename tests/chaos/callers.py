@@ -10,19 +10,20 @@ import traceback
 from functools import partial
 
 import fastlock
-from tests.chaos.history import Witness, now_ns
+from tests.chaos.history import LEDGER, PERMITS, SEMAPHORE_NAME, Witness, now_ns
 
-KINDS = ("plain", "fenced", "fair", "read", "write", "multi", "redlock", "striped")
+KINDS = ("plain", "fenced", "fair", "read", "write", "multi", "redlock", "striped", "semaphore")
 PRIVATE_KINDS = ("plain", "fenced", "fair", "write", "multi")
 STRIPES = 2
-# All but the RedLock's, which is on other servers.
+# All but the RedLock's, which is on other servers, and the semaphore's, which is a counter.
 NAMES = (
-    *("plain0", "plain1", "fenced", "fair", "fenced-fair", "shared"),
+    *("plain0", "plain1", "fenced", "fair", "fenced-fair", "shared", LEDGER),
     *(f"stock:segment{stripe}" for stripe in range(STRIPES)),
 )
 REDLOCK_NAME = "majority"
 FENCED_NAMES = ("fenced", "fenced-fair", "shared")
 PRIVATE = "private"  # In place of a kind, so that progress is judged on contended names alone.
+DETACHABLE_KINDS = ("plain", "fenced", "fair", "write", "semaphore")
 FIXED_LEASE_S = 0.2
 OFFER_LEASE_S = 0.8
 LOOK_INTERVAL_S = 0.02
@@ -146,10 +147,12 @@ class Caller:
             await self.begin_visit(PRIVATE, *self.private_lock(kind, name))
 
     async def begin_visit(self, kind, lock, names):
-        leases = [self.choose_lease() for _ in range(2 if self.random.random() < 0.2 else 1)]
+        reenters = kind != "semaphore" and self.random.random() < 0.2
+        leases = [self.choose_lease() for _ in range(1 + reenters)]
         lease_ns = int(max(lease or self.plan["lease_s"] for lease in leases) * 1e9)
         visit = f"{self.identity}/{next(self.numbers)}"
-        await self.take(visit, kind, lock, names, leases, lease_ns)
+        passes_on = kind in DETACHABLE_KINDS and self.random.random() < 0.1
+        await self.take(visit, kind, lock, names, leases, lease_ns, passes_on)
 
     def choose_lease(self):
         return FIXED_LEASE_S if self.random.random() < self.fixed_share else None
@@ -174,6 +177,8 @@ class Caller:
                 ]
                 members = self.random.sample(members, 2)
                 return client.get_multi_lock(*members), [member.name for member in members]
+            case "semaphore":
+                lock = client.get_semaphore(SEMAPHORE_NAME, PERMITS, idle_ttl=2)
             case "redlock":
                 lock = self.redlock
             case "striped":
@@ -209,7 +214,14 @@ class Caller:
             return await self.driver.cancelled_after(self.random.uniform(0, 0.1) ** 2, acquire)
         return await self.driver.call(acquire())
 
-    async def take(self, visit, kind, lock, names, leases, lease_ns):
+    async def pass_on(self, hold, lease):
+        with self.recording_errors("ticket"):
+            ticket = await self.driver.call(hold.detach(lease=FIXED_LEASE_S))
+            adopted = await self.driver.call(self.client.adopt(ticket, lease=lease))
+            self.journal.write("count", "adoptions", 1)
+            return adopted
+
+    async def take(self, visit, kind, lock, names, leases, lease_ns, passes_on=False):
         """Acquire, work, re-enter if `leases` has another, and release."""
         lease, *inner_leases = leases
         hold = None
@@ -219,6 +231,8 @@ class Caller:
                     hold = answer(await self.acquire(lock, lease))
             else:
                 hold = await self.acquire(lock, lease)
+        if hold is not None and passes_on:
+            hold = await self.pass_on(hold, lease)
         if hold is None:
             return
         if lock is None:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from tests.chaos.history import NEVER_NS
+from tests.chaos.history import LEDGER_LINES, NEVER_NS, PERMITS, SEMAPHORE_NAME
 
 # A release begins a moment after its time is noted, and the lease may end in between.
 RELEASE_MARGIN_NS = 100_000_000
@@ -13,6 +13,9 @@ DOCUMENTED_ERRORS = {
     "hold": {"LockLost", "Unavailable"},
     "exclusive": {"LockLost", "Unavailable"},
     "probe": {"LockLost", "Unavailable"},
+    "ticket": {"LockLost", "Unavailable"},
+    # A full server refuses a command.
+    "ledger": {"LockTimeout", "LockLost", "Unavailable", "OutcomeUnknown", "CommandError"},
 }
 
 
@@ -43,6 +46,8 @@ def check(history):
         if belief.lost_ns != NEVER_NS:
             _check_loss(history, belief, is_outermost, verdict)
     _check_busy_answers(history, verdict)
+    _check_ledger(history, verdict)
+    _check_permits(history, by_name.pop(SEMAPHORE_NAME, []), verdict)
     for name, beliefs in by_name.items():
         _check_overlaps(history, name, beliefs, verdict)
         _check_tokens(history, name, beliefs, verdict)
@@ -129,6 +134,35 @@ def _check_overlaps(history, name, beliefs, verdict):
                 )
                 verdict.judge("overlap", f"{name}: {earlier} and {later}", excused)
         standing.append(later)
+
+
+def _check_permits(history, beliefs, verdict):
+    standing = []
+    for later in beliefs:
+        standing = [*(earlier for earlier in standing if earlier.end_ns > later.start_ns), later]
+        if len(standing) > PERMITS:
+            robbed = sum(_robbed(history, one, SEMAPHORE_NAME, later.start_ns) for one in standing)
+            verdict.judge("too many permits", standing, len(standing) - robbed <= PERMITS)
+
+
+def _check_ledger(history, verdict):
+    """Deleting the lock's key excuses nothing here."""
+    for number, (total, identity) in enumerate(history.ledger, 1):
+        if total != number:
+            verdict.judge("stale write", f"line {number} has {total}, from {identity}")
+            break
+    lines = Counter(identity for _, identity in history.ledger)
+    for identity, booking in history.bookings.items():
+        if lines[identity] > 1:
+            verdict.judge("command run twice", identity)
+        elif booking.outcome == "refused" and lines[identity]:
+            verdict.judge("refused command ran", identity)
+        elif booking.outcome == "written" and not lines[identity]:
+            wiped = any(
+                LEDGER_LINES in one.names and booking.sent_ns <= one.end_ns
+                for one in history.destructions
+            )
+            verdict.judge("lost write", identity, wiped)
 
 
 def _check_tokens(history, name, beliefs, verdict):

@@ -16,6 +16,9 @@ from typing import NamedTuple
 from fastlock._core import monotonic_ns as now_ns
 
 NEVER_NS = 1 << 63
+SEMAPHORE_NAME, PERMITS = "permits", 2
+LEDGER = "{ledger}"  # A lock, and the keys that it guards.
+LEDGER_TOTAL, LEDGER_LINES = f"{LEDGER}:total", f"{LEDGER}:lines"
 
 
 class Journal:
@@ -96,6 +99,13 @@ class Destruction(NamedTuple):
     end_ns: int
 
 
+class Booking(NamedTuple):
+    """A line that was sent to the ledger. It is "written" or "refused" only if its sender knows."""
+
+    outcome: str
+    sent_ns: int
+
+
 class Error(NamedTuple):
     at_ns: int
     step: str
@@ -114,6 +124,8 @@ class History:
     delays: list[Period] = field(default_factory=list)  # Requests were kept in the network.
     crashes: list[Period] = field(default_factory=list)  # A master was replaced unannounced.
     faults: list[tuple[int, str]] = field(default_factory=list)
+    bookings: dict[str, Booking] = field(default_factory=dict)
+    ledger: list[tuple[int, str]] = field(default_factory=list)  # At the end: totals and bookings.
     counts: Counter = field(default_factory=Counter)
     unended: set[str] = field(default_factory=set)
     idle: set[str] = field(default_factory=set)
@@ -148,6 +160,8 @@ class History:
                 self.attempts.append(Attempt(*details))
             case ["error", *details]:
                 self.errors.append(Error(*details))
+            case ["booking", identity, *details]:
+                self.bookings[identity] = Booking(*details)
             case ["count", what, amount]:
                 self.counts[what] += amount
             case ["idle", worker]:

@@ -1,9 +1,10 @@
-"""Callers that use only private names, each to give one judgement something to judge."""
+"""Callers that keep to names of their own, each to give one judgement something to judge."""
 
 from collections import deque
 
-from tests.chaos.callers import LOOK_INTERVAL_S, PRIVATE, PRIVATE_KINDS, Caller
-from tests.chaos.history import now_ns
+import fastlock
+from tests.chaos.callers import FIXED_LEASE_S, LOOK_INTERVAL_S, PRIVATE, PRIVATE_KINDS, Caller
+from tests.chaos.history import LEDGER, LEDGER_LINES, LEDGER_TOTAL, now_ns
 
 
 class LongHolder(Caller):
@@ -51,3 +52,35 @@ class ReleaseProbe(Caller):
             await self.driver.sleep(work_s)
             await self.driver.call(hold.unlock())
         return hold is not None
+
+
+class Bookkeeper(Caller):
+    """Reads a total and writes the next, and never looks at whether it still has the lock."""
+
+    private_share = 0
+
+    async def visit(self):
+        with self.recording_errors("ledger"):
+            lock = self.client.get_lock(LEDGER)
+            hold = await self.driver.call(lock.lock(wait=1, lease=self.choose_lease()))
+            try:
+                await self.book(hold)
+            finally:
+                await self.driver.call(hold.unlock())
+
+    async def book(self, hold):
+        total = 1 + int(await self.driver.call(hold.execute("GET", LEDGER_TOTAL)) or 0)
+        await self.driver.sleep(
+            self.random.choice([0, 0.005, 0.02, 0.02, 0.02, 1.1 * FIXED_LEASE_S])
+        )
+        identity, sent_ns = f"{self.identity}/{next(self.numbers)}", now_ns()
+        commands = ("RPUSH", LEDGER_LINES, f"{total} {identity}"), ("SET", LEDGER_TOTAL, total)
+        self.journal.write("booking", identity, "unknown", sent_ns)
+        try:
+            await self.driver.call(hold.commit(*commands))
+        except fastlock.OutcomeUnknown:
+            raise
+        except fastlock.FastlockError:
+            self.journal.write("booking", identity, "refused", sent_ns)
+            raise
+        self.journal.write("booking", identity, "written", sent_ns)

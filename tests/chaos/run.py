@@ -44,6 +44,7 @@ def run(directory, topology, seconds, seed, *, broken=None, faults=None):
     with contextlib.ExitStack() as stack:
         stage = STAGES[topology](stack, random.Random(), history)
         plan = {"seed": seed, "lease_s": stage.lease_s, "kinds": kinds, "broken": broken}
+        plan["keeps_ledger"] = stage.guards_commands and not broken
         fleet = stage.fleet = stack.enter_context(Fleet(directory, stage, **plan))
         expect_progress()
         deadline = time.monotonic() + seconds
@@ -58,6 +59,7 @@ def run(directory, topology, seconds, seed, *, broken=None, faults=None):
         if not expect("stuck callers", lambda: fleet.workers.keys() - history.idle):
             for worker in fleet.workers.values():
                 worker.send_signal(signal.SIGUSR1)  # Writes its stacks to its log.
+        history.ledger = stage.take_ledger()
         expect("keys left", stage.keys)
         problems += [("worker failed", text) for text in fleet.finish()]
 
@@ -116,6 +118,8 @@ def figures(history, verdict):
             f"  {listed(history.counts)}, ended by SIGKILL {len(history.unended):,}",
             f"  tokens {sum(belief.token is not None for belief in beliefs):,}",
             f"  acquires of private names {len(history.attempts):,}",
+            f"ledger: {len(history.ledger):,} lines, of bookings "
+            + listed(Counter(booking.outcome for booking in history.bookings.values())),
             f"faults: {faults.total():,} ({listed(faults)})",
             f"errors: {listed(Counter(error.type for error in history.errors))}",
             f"  Unavailable, by the latest fault: {listed(unavailable)}",

@@ -20,6 +20,7 @@ def test_every_kind_survives_every_fault_of_a_lone_server(tmp_path):
     stage = STAGES["lone"]
     history = survives(tmp_path, "lone", [*stage.harmless_faults, *stage.harmful_faults])
     assert history.counts["hand-overs"] and history.counts["re-entries"]
+    assert history.counts["adoptions"] and history.ledger
 
 
 def test_no_hold_is_lost_to_a_replica_or_a_planned_failover(tmp_path):

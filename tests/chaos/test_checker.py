@@ -6,8 +6,11 @@ import pytest
 
 from tests.chaos.checker import check
 from tests.chaos.history import (
+    PERMITS,
+    SEMAPHORE_NAME,
     Attempt,
     Belief,
+    Booking,
     Destruction,
     Error,
     History,
@@ -171,3 +174,29 @@ def test_only_a_crash_hides_a_release_from_another_client(crashes, excused):
     attempts = [attempt(5), attempt(11, busy=True, by_another_client=True)]
     verdict = check(History(attempts=attempts, crashes=crashes))
     assert verdict.offences == ([] if excused else ["false busy"])
+
+
+@pytest.mark.parametrize(
+    ("ledger", "outcome", "offences"),
+    [
+        ([(1, "a"), (2, "b")], "written", []),
+        ([(1, "a"), (2, "b")], "unknown", []),
+        ([(1, "a")], "unknown", []),
+        ([(1, "a")], "written", ["lost write"]),
+        ([(1, "a"), (2, "b")], "refused", ["refused command ran"]),
+        ([(1, "a"), (1, "b")], "written", ["stale write"]),
+        ([(1, "b"), (2, "b")], "unknown", ["command run twice"]),
+    ],
+)
+def test_the_ledger_must_be_exact(ledger, outcome, offences):
+    history = History(ledger=ledger, bookings={"b": Booking(outcome, 0)})
+    assert check(history).offences == offences
+
+
+@pytest.mark.parametrize("count", [PERMITS, PERMITS + 1])
+def test_permits_must_not_exceed_the_limit(count):
+    beliefs = {
+        number: Belief(f"w.{number}", "semaphore", "threads", [SEMAPHORE_NAME], None, 9, True, 0, 9)
+        for number in range(count)
+    }
+    assert check(History(beliefs)).offences == ["too many permits"] * (count - PERMITS)

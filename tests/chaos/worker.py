@@ -13,7 +13,7 @@ from functools import partial
 from tests.chaos.broken import BROKEN
 from tests.chaos.callers import DRIVERS, Caller
 from tests.chaos.history import Journal
-from tests.chaos.probes import LongHolder, ReleaseProbe
+from tests.chaos.probes import Bookkeeper, LongHolder, ReleaseProbe
 from tests.support.network import connect_from
 
 CALLERS = 4
@@ -47,6 +47,7 @@ def main(plan):
     orders = threading.Thread(target=follow_orders, args=(client, journal, stop))
     orders.start()
     makers = [*[caller_class] * CALLERS, LongHolder, partial(ReleaseProbe, other_client)]
+    makers += [Bookkeeper] * plan["keeps_ledger"]
     callers = [
         make(f"{plan['name']}.{number}", plan, client, voters, journal)
         for number, make in enumerate(makers)

@@ -16,7 +16,7 @@ DEPLOYMENTS = {
     "sentinel": lambda: SentinelSet(down_after_ms=20_000),
     "cluster": lambda: Cluster(node_timeout_ms=20_000),
 }
-KINDS = kinds("plain", "fenced", "fair", "read", "write", "multi", "striped")
+KINDS = kinds("plain", "fenced", "fair", "read", "write", "multi", "striped", "semaphore")
 
 
 @pytest.fixture(scope="package", params=DEPLOYMENTS)

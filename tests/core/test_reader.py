@@ -57,7 +57,7 @@ def test_it_stops_at_the_end_of_a_reply(reply, following):
         b"+a\rb",
         b"$-2\r\n",
         b"$1\r\nabcd",
-        b"$2000000\r\n",
+        b"$6000000\r\n",
         b"*2000\r\n",
         b"*1\r\n*0\r\n",
         b"%1\r\n",

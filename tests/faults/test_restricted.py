@@ -9,8 +9,8 @@ import pytest
 import fastlock
 import fastlock.asyncio
 from fastlock.testing import RedisServer
-from tests.faults.tools import KINDS, exercise, major_version
-from tests.support.acl import LEAST_ACL, least_acl_for, url_for_user
+from tests.faults.tools import KINDS, exercise, major_version, start_waiter
+from tests.support.acl import INFO_RULES, LEAST_ACL, SEMAPHORE_RULES, least_acl_for, url_for_user
 from tests.support.observing import wait_for_renewals
 from tests.support.programs import finish, program
 from tests.support.proxy import Proxy
@@ -40,12 +40,32 @@ def test_the_least_acl_gives_full_function(connect, caplog):
     assert warnings(caplog, "refused") == []
 
 
+def test_the_further_rules_give_the_semaphore_and_info(server, connect):
+    rules = f"{least_acl_for(major_version(server))} {SEMAPHORE_RULES} {INFO_RULES}"
+    client, rival = (connect(url_for_user(server, rules)) for _ in range(2))
+    semaphore = client.get_semaphore("api", 1, idle_ttl=60)
+    for ours, theirs in (
+        (semaphore, rival.get_semaphore("api", 1)),
+        (client.get_lock("job"), rival.get_lock("job")),
+    ):
+        hold = client.adopt(ours.lock().detach(lease=60), label="sync")
+        waiter = start_waiter(rival, theirs)
+        assert ours.info().holders[0].label == "sync"
+        hold.extend(lease=60)
+        hold.commit(("SET", "data", 1))
+        assert waiter.result(30).held and ours.force_unlock()
+    semaphore.set_permits(2)
+    assert semaphore.available() == 2
+    denied = [entry[entry.index("object") + 1] for entry in ask(server, "ACL", "LOG")]
+    assert set(denied) <= {"client|setinfo", "client"}
+
+
 def test_the_least_acl_names_every_command_that_a_script_calls():
 
     sources = "".join(path.read_text() for path in Path(fastlock.__file__).parent.rglob("*.lua"))
-    called = set(re.findall(r"(?:call|on_hash)\('(\w+)'", sources))
+    called = set(re.findall(r"(?:call|on_hash|if_typed)\('(\w+)'", sources))
     assert "pexpire" in called
-    assert {f"+{command}" for command in called} <= set(LEAST_ACL.split())
+    assert {f"+{command}" for command in called} <= {*LEAST_ACL.split(), *SEMAPHORE_RULES.split()}
 
 
 def test_a_user_with_no_channels_locks_by_polling(server, connect, caplog):

@@ -9,6 +9,7 @@ import time
 import pytest
 
 from fastlock.testing import RedisServer
+from tests.faults.tools import start_waiter
 from tests.kinds.tools import PATIENCE_S, await_queue, is_free, queue_of, take_and_release
 from tests.support.cluster import Cluster
 from tests.support.hot_name import busy_pool, count_in
@@ -355,3 +356,52 @@ def test_a_busy_pool_never_keeps_java_waiting_250_ms(deployment, jvm, name, tmp_
         print(f"\nJava's {wanted} lock waited at most {max(waits_ms):.0f} ms among {busy} locks")
         assert count_in(counter) == len(waits_ms) * (wanted != "read") + turns * (busy != "read")
         assert max(waits_ms) < 250, (busy, wanted)
+
+
+@pytest.mark.parametrize("first", ["java", "python"])
+def test_each_side_takes_returns_and_wakes_for_permits(
+    deployment, connect, java, name, listeners, first
+):
+    client = connect(deployment.url)
+    ours, theirs = client.get_semaphore(name, 2), java("semaphore")
+    assert first == "python" or theirs.try_set_permits(2).result()
+    hold = ours.lock()
+    assert not theirs.try_set_permits(9).result() and theirs.available().result().token == 1
+    assert theirs.lock().result()
+    assert ours.try_lock() is None and not java("semaphore", "other").try_lock().result()
+    assert ours.info().remaining is None and len(ours.info().holders) == 2
+
+    waiting = java("semaphore", "other").lock(lease=600)
+    wait_until(listeners)
+    hold.unlock()
+    assert waiting.result(10)  # Java never polls, and would sleep for as long as our lease.
+    waiter = start_waiter(client, ours)
+    assert theirs.unlock().result()
+    assert waiter.result(10).held and ours.available() == 0
+
+
+def test_each_side_reclaims_the_others_expired_permit(deployment, connect, java, name):
+    ours, theirs = connect(deployment.url).get_semaphore(name, 1), java("semaphore")
+    ours.lock(lease=0.1)
+    assert theirs.try_lock(wait=10, lease=0.1).result()
+    with ours.lock(wait=10):
+        assert theirs.available().result().token == 0
+    assert theirs.available().result().token == 1
+
+
+def test_the_limit_holds_among_both(deployment, connect, java, name):
+    semaphore, inside = connect(deployment.url).get_semaphore(name, 3), f"{{{name}}}:inside"
+    semaphore.set_permits(3)
+    theirs = [java("semaphore", thread).increment(inside, 40) for thread in range(3)]
+
+    def work():
+        most = 0
+        while not all(one.done() for one in theirs):
+            with semaphore as hold:
+                most = max(most, hold.execute("INCR", inside))
+                hold.commit(("DECR", inside))
+        return most
+
+    ours = [in_thread(work) for _ in range(6)]
+    seen = [one.result(PATIENCE_S).token for one in theirs] + [one.result(10) for one in ours]
+    assert max(seen) == 3 == semaphore.available()

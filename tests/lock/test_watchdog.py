@@ -206,6 +206,6 @@ def hold_many():
     admin.client_pause(1500)
     wait_for_renewals(client, 400_000)
     assert all(hold.held for hold in holds)
-    assert admin.dbsize() == 100_000
+    assert admin.dbsize() - len(admin.keys("fastlock_note:*")) == 100_000
     client.unlock_many(holds)
     assert admin.dbsize() == 0

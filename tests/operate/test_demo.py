@@ -18,6 +18,7 @@ def test_only_the_unlocked_sale_oversells(server, admin):
     unlocked, locked = figures(done.stdout, "no lock"), figures(done.stdout, "fastlock")
     assert unlocked["oversold"] == unlocked["sold"] - 100 > 0
     assert (locked["stock"], locked["sold"], locked["oversold"]) == (100, 100, 0)
+    assert figures(done.stdout, "redis-py")["oversold"] == 0
     assert locked["rate"] > 0 and 0 < locked["p50"] <= locked["p99"] <= locked["p999"]
     assert "cmdstat_set" not in admin.info("commandstats")  # It took a private server.
 
@@ -33,7 +34,17 @@ def test_on_a_given_server_it_touches_only_its_own_keys(server, admin):
 
 
 def test_it_fails_if_the_locked_sale_oversells(server, admin):
-    arguments = ["demo", "--url", server.url, "--processes", "1", "--stock", "10"]
+    arguments = [
+        "demo",
+        "--url",
+        server.url,
+        "--processes",
+        "1",
+        "--stock",
+        "10",
+        "--attempts",
+        "2000",
+    ]
     with subprocess.Popen(
         [*FASTLOCK, *arguments], env=environment(), stderr=subprocess.PIPE, text=True
     ) as demo:

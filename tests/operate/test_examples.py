@@ -1,15 +1,18 @@
+import signal
 import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import pytest
 from celery import Celery
 
 from examples import salary_batch
 from fastlock.testing import lose
-from tests.operate.command import ROOT, celery_worker, environment, web_server
+from tests.operate.command import ROOT, celery_worker, environment, running, web_server
+from tests.support.programs import finish, program
 from tests.support.waiting import wait_until
 
 
@@ -23,7 +26,7 @@ def test_the_flash_sale_sells_exactly_its_stock(server, client):
     with web_server("uvicorn", *site, env={"FASTLOCK_URL": server.url}) as http:
         assert http.put("/items/phone?stock=43").status_code == 204
 
-        holds = client.try_lock_many([f"seckill:phone:segment{stripe}" for stripe in range(8)])
+        holds = client.try_lock_many([f"seckill:{{phone}}:segment{stripe}" for stripe in range(8)])
         busy = http.post("/items/phone/orders")
         assert (busy.status_code, busy.headers["Retry-After"]) == (429, "1")
         client.unlock_many(holds)
@@ -79,3 +82,39 @@ def test_the_report_is_sent_once_for_a_tick_that_comes_twice(server, admin):
 
 def test_transfers_in_both_directions_add_up(server):
     assert run_example(server, "transfer.py") == "200 transfers: a has 600, b has 1400\n"
+
+
+def test_an_export_is_locked_by_the_request_and_released_by_the_task(server, admin, client):
+    env, files = {"FASTLOCK_URL": server.url}, "export:{7}:files"
+    source = "from examples.export_job import *; print(request_export(7), request_export(7))"
+    with program(source, url=server.url) as web:
+        assert finish(web)[0] == "True False\n"
+    lock = client.get_lock("export:{7}")
+    assert lock.info().holders[0].state == "ticket"
+    admin.lpush("celery", admin.lindex("celery", 0))  # The broker delivers it twice.
+    with program(source.replace("7", "8"), url=server.url) as web:
+        finish(web)
+    with celery_worker("examples.export_job", "--concurrency", 1, env=env):
+        wait_until(lambda: admin.exists("export:{8}:files"), 90)
+    assert admin.lrange(files, 0, -1) == [b"orders-of-7.csv"] and not lock.is_locked()
+
+
+def test_one_of_two_daemons_ticks_and_the_other_takes_over(server, admin):
+    def await_ticks_of(*daemons):
+        admin.rpush("{scheduler}:ticks", "")  # Only later ones count.
+        by_pid = {str(daemon.pid).encode(): daemon for daemon in daemons}
+        last = partial(admin.lindex, "{scheduler}:ticks", -1)
+        return wait_until(lambda: by_pid.get(last().rpartition(b"/")[2]), 60)
+
+    start = partial(running, "examples.singleton_daemon", env={"FASTLOCK_URL": server.url})
+    with start() as one, start() as other:
+        leader = await_ticks_of(one, other)
+        standby = other if leader is one else one
+        leader.send_signal(signal.SIGSTOP)
+        await_ticks_of(standby)
+        leader.send_signal(signal.SIGCONT)
+        standby.terminate()
+        assert standby.wait(60) == 0
+        await_ticks_of(leader)
+    tokens = [int(tick.split()[0]) for tick in admin.lrange("{scheduler}:ticks", 0, -1) if tick]
+    assert tokens == sorted(tokens) and len(set(tokens)) >= 3

@@ -13,8 +13,10 @@ import pytest
 from fastlock._cli import main
 from fastlock._cli.doctor import _version
 from fastlock._cli.rights import _needs
+from tests.faults.tools import start_waiter
 from tests.operate.command import ROOT, assert_one_line, fastlock
 from tests.support.cluster import Cluster
+from tests.support.kinds import KINDS
 from tests.support.replication import Replicated
 from tests.support.sentinel import SentinelSet
 from tests.support.waiting import wait_until
@@ -218,6 +220,7 @@ def test_doctor_tries_every_command_that_the_scripts_call():
         ("run job true", 64, "NAME -- COMMAND"),
         ("run -w soon job -- true", 64, "number of seconds"),
         ("run -E 256 job -- true", 64, "0 to 255"),
+        ("run --permits 2 --fenced job -- true", 64, "neither"),
         ("demo --threads 0", 64, "from 1 up"),
     ],
 )
@@ -272,3 +275,41 @@ def test_every_subcommand_on_cluster_and_sentinel(call, connect, topology, maste
         assert ("1 online" in done.out) == (topology is SentinelSet)
         assert fastlock("demo", *url, "--processes", 1, "--attempts", 50).returncode == 0
         assert listed(call, *url) == {}
+
+
+def test_ls_shows_semaphores_labels_tickets_and_remnants(here, client, rival, admin):
+    admin.set("{scores}", 1)
+    admin.zadd("{scores}:timeout", {"player": 2**50})
+    for name in ("api", "{tagged}:api"):
+        client.get_semaphore(name, 3).lock(label="sync\x1b")
+    client.get_lock("export").lock(label="csv").detach(lease=600)
+    client.exclusive("cron", min_hold=600)(lambda: None)()
+    start_waiter(rival, rival.get_lock("export"))
+    locks = wait_until(lambda: (locks := listed(here))["export"]["waiters"] and locks)
+    assert {name: (one["kind"], one["holders"][0]["state"]) for name, one in locks.items()} == {
+        "api": ("semaphore", "held"),
+        "{tagged}:api": ("semaphore", "held"),
+        "cron": ("plain", "min_hold"),
+        "export": ("plain", "ticket"),
+    }
+    assert list(listed(here, "a?i")) == ["api"]
+    _, api, cron, export, _ = here("ls").out.splitlines()
+    assert re.search(r"semaphore +1 .* 0:00:\d\d ago +0 .* pid \d+ +sync\\x1b$", api)
+    assert "min_hold of " in cron and re.search(r" 1 +ticket from .* csv$", export)
+
+
+@pytest.mark.parametrize("kind", ["read", "semaphore"])
+def test_unlock_with_an_owner_breaks_only_that_hold(here, client, rival, kind):
+    locks = [
+        KINDS[kind](one, "job", **{"permits": 2} if kind == "semaphore" else {})
+        for one in (client, rival)
+    ]
+    locks[0].lock(label="stuck")
+    locks[1].lock(label="fine")
+    owners = {holder["label"]: holder["owner"] for holder in listed(here)["job"]["holders"]}
+    assert here("unlock", "--owner", owners["stuck"], "job").status == 0
+    assert [lock.is_owned() for lock in locks] == [False, True]
+    again = here("unlock", "--force", "--owner", owners["stuck"], "job")
+    assert again.status == 1 and "is not held by" in again.err
+    assert here("unlock", "--force", "job").status == 0 and not locks[1].is_owned()
+    assert kind == "read" or locks[0].available() == 2

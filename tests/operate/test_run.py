@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import select
@@ -254,3 +255,31 @@ def test_a_command_suspended_past_its_lease_does_not_go_on(terminal, admin):
     wait_until(lambda: not admin.exists("job"))
     terminal.type("fg; echo status-$?\none\n")
     assert "got-one" not in terminal.expect("status-75")
+
+
+def test_the_hold_is_labelled_with_the_commands_name_and_can_be_fenced(server, admin):
+    script = f'echo "$FASTLOCK_TOKEN"; {" ".join(FASTLOCK)} ls --json'
+    done = fastlock(
+        "run", "--fenced", "job", "--", "/bin/sh", "-c", script, env={"FASTLOCK_URL": server.url}
+    )
+    token, listing = done.stdout.split("\n", 1)
+    assert token.encode() == admin.get("redisson_lock_token:{job}")
+    assert json.loads(listing)[0]["holders"][0]["label"] == "sh"
+
+
+def test_permits_let_so_many_commands_run(server, client):
+    semaphore, arguments = (
+        client.get_semaphore("api", 2),
+        ("-n", "--permits", 2, "api", "--", "true"),
+    )
+    with semaphore:
+        assert fastlock("run", "--url", server.url, *arguments).returncode == 0
+        with semaphore:
+            assert fastlock("run", "--url", server.url, *arguments).returncode == 1
+
+
+def test_max_hold_ends_a_command_that_hangs(server):
+    limits = ("--watchdog-lease", 0.6, "--max-hold", 0.1)
+    done = fastlock("run", "--url", server.url, *limits, "job", "--", "sleep", 100)
+    assert done.returncode == 75
+    assert_one_line(done.stderr, "lease ran out")

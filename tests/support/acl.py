@@ -1,4 +1,4 @@
-"""The least ACL that gives full function. The docs quote it."""
+"""The least ACL for locks of every kind, and what features add to it. The docs quote them."""
 
 from tests.support.replication import ask
 
@@ -11,7 +11,6 @@ LEAST_ACL = (
     "+hdel +hexists +hget +hgetall +hlen +hrandfield +hset +hsetnx "
     "+lindex +llen +lpop +lrange +lrem +rpush +zadd +zcard +zrangebyscore +zrem +zscore"
 )
-# What a feature needs besides.
 SEMAPHORE_RULES = "&redisson_sc:* +zrange +zremrangebyscore"
 INFO_RULES = "+hscan +zscan"
 SINCE_REDIS_7 = {"+ssubscribe", "+sunsubscribe", "+spublish"}

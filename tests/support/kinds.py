@@ -31,6 +31,10 @@ def _striped(client, name, key="key"):
     return client.get_striped_lock(name, stripes=4).for_key(key)
 
 
+def _semaphore(client, name, permits=1, **options):
+    return client.get_semaphore(name, permits, **options)
+
+
 KINDS = {
     "plain": _plain,
     "fenced": partial(_plain, fenced=True),
@@ -40,6 +44,7 @@ KINDS = {
     "write": _write,
     "multi": _multi,
     "striped": _striped,
+    "semaphore": _semaphore,
 }
 
 

@@ -104,6 +104,13 @@ class JavaLock:
         """Lock, GET `key`, SET it one higher and unlock, `times` times."""
         return self._call("increment", key, times)
 
+    def try_set_permits(self, permits):
+        return self._call("trySetPermits", permits)
+
+    def available(self):
+        """The outcome's token is the count."""
+        return self._call("available")
+
     def _call(self, command, first="-", second="-"):
         return self._redisson.send(self._thread, command, first, second, *self._kind_and_names)
 
@@ -133,7 +140,7 @@ class Redisson:
             raise
 
     def get(self, kind, *names, thread="main"):
-        """`kind` is plain, fenced, fair, read or write with one name, or multi with several."""
+        """`kind` is plain, fenced, fair, read, write or semaphore; or multi, with several names."""
         return JavaLock(self, thread, kind, names)
 
     def send(self, *fields):

@@ -35,11 +35,17 @@ local function passes(problem) -- Seldom.
   return code == 'READONLY' or code == 'NOREPLICAS' or code == 'MISCONF'
 end
 
+local function clock_ms()
+  local time = call('time')
+  return time[1] * 1000 + time[2] / 1000
+end
+
 local function run_commands(at, release, op)
   for _ = 1, tonumber(ARGV[at]) do
     local found = redis.pcall(ARGV[at + 1], ARGV[at + 2], ARGV[at + 3])
     if type(found) == 'table' and not found.err:find('WRONGTYPE', 1, true) then return found end
-    if found ~= 1 and type(found) ~= 'string' then return 0 end
+    if type(found) == 'string' then found = found - clock_ms() end
+    if type(found) ~= 'number' or found <= 0 then return 0 end
     at = at + 3
   end
   local out, has_written = {size = 0}, false

@@ -9,9 +9,9 @@ from fastlock._core.engine.metrics cimport (
 from fastlock._core.engine.types cimport (
     ACQUIRE, ANSWER_BITS, ANSWER_BUSY, ANSWER_GONE, ANSWER_NAME_IN_USE, ANSWER_NO_WATCH_MS, ASLEEP,
     BACKING_OFF, BUSY, CANCELLED, DIRECT, DONE, GONE, IN_FLIGHT, NAME_IN_USE, PARKED, PENDING,
-    RUNNING, STILL_QUEUED, Grant, has_label, is_adopting, meter_of,
+    RUNNING, STILL_QUEUED, WAIT_QUEUE, Grant, has_label, is_adopting, meter_of,
 )
-from fastlock._core.engine.names cimport name_find
+from fastlock._core.engine.names cimport contention_of, name_find
 from fastlock._core.engine.net.request cimport (
     MAX_PROMPT_RETRIES, conclude, enqueue, fail_and_retry, note_text, resend, retire,
     retry_later, sleep_until, survives_time_out,
@@ -132,7 +132,8 @@ cdef void settle_acquire(Engine* engine, Request* request) noexcept nogil:
     elif request.outcome != PENDING:
         retire(engine, request)
     elif request.value == ANSWER_GONE:  # Another of its choice was won, or its ticket is void.
-        conclude(engine, request, GONE)
+        if not (is_adopting(request.grant) and retry_behind_leftover(engine, request)):
+            conclude(engine, request, GONE)
     elif request.value == ANSWER_NAME_IN_USE:
         conclude(engine, request, NAME_IN_USE)
     elif request.offer.lease_ms and take_up_offer(engine, request):
@@ -169,20 +170,28 @@ cdef void settle_win(Engine* engine, Request* request) noexcept nogil:
         mark_parked_as_waiting(engine, name)
     if is_adopting(request.grant):
         remove_ticket_note(engine, request.grant)
+        contention_of(name)  # The ticket's first holder may have told its waiters not to listen.
+        request.grant.origin = WAIT_QUEUE
     conclude(engine, request, DONE)
+
+
+cdef bint retry_behind_leftover(Engine* engine, Request* request) noexcept nogil:
+    """Our own field may be all that is in the way, in which case a refusal proves nothing."""
+    cdef Request* leftover = earlier_leftover(request.grant)
+    if leftover == NULL:
+        return False
+    note_text(request, "an earlier hold or attempt of this client is not yet given back")
+    request.prompt_retries += 1
+    if leftover.state == BACKING_OFF or request.prompt_retries > MAX_PROMPT_RETRIES:
+        retry_later(engine, request)
+    else:
+        resend(engine, request)
+    return True
 
 
 cdef void settle_refusal(Engine* engine, Request* request, int64_t expiry_ms) noexcept nogil:
     cdef Name* name = request.grant.name
-    cdef Request* leftover = earlier_leftover(request.grant)
-    if leftover != NULL and engine.now_ns >= request.deadline_ns:
-        # Our own field may be all that is in the way, so the lock is not known to be busy.
-        note_text(request, "an earlier hold or attempt of this client is not yet given back")
-        request.prompt_retries += 1
-        if leftover.state == BACKING_OFF or request.prompt_retries > MAX_PROMPT_RETRIES:
-            retry_later(engine, request)
-        else:
-            resend(engine, request)
+    if engine.now_ns >= request.deadline_ns and retry_behind_leftover(engine, request):
         return
     if name.holder == NULL:
         note_rival(name).started_ns = 0

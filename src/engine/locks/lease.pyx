@@ -117,7 +117,8 @@ cdef void resume_holding(Engine* engine, Grant* grant) noexcept nogil:
         mark_held(engine, grant)
         if grant.kind.queues_locally:
             grant.name.holder = grant
-        set_timer(engine, &grant.timer, engine.now_ns)
+        if is_valid(engine, grant):
+            set_timer(engine, &grant.timer, engine.now_ns)
 
 
 cdef void claim_grant(Engine* engine, Grant* grant, int64_t renew_until_ns) noexcept nogil:

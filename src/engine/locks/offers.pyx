@@ -47,9 +47,12 @@ cdef bint prepare_release(Engine* engine, Connection* conn, Request* request) no
     cdef Grant* grant = request.grant
     if not may_use_queue(engine, request, RELEASE_TO_QUEUE) or request.queue_failed:
         request.uses_wait_queue = False
-    else:  # What may be in the queue always tries to leave it.
+    else:
+        # What may be in the queue always tries to leave it. Of a semaphore's holders, any may be
+        # the next to release, so each looks for a queue.
         request.uses_wait_queue = grant.origin != DIRECT or (
-            hears_offers(grant.name) and not avoids_queue(engine, request)
+            (grant.kind.has_permits or hears_offers(grant.name))
+            and not avoids_queue(engine, request)
         )
     return True
 

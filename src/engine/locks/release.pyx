@@ -4,7 +4,7 @@ from fastlock._core.engine.metrics cimport (
 )
 from fastlock._core.engine.types cimport (
     ANSWER_PASSED_ON, ASLEEP, BACKING_OFF, CLOSED, COMMIT, COMMITTING, DIRECT, DONE, DRAINING, GONE,
-    HAND_OVER, IN_HAND_OVER, LEAVE, LOST, PAUSE, RELEASE, RELEASED, RUNNING, SHORT_OFFER,
+    HAND_OVER, IN_HAND_OVER, LEAVE, LOST, PAUSE, RELEASE, RELEASED, RESTORE, RUNNING, SHORT_OFFER,
     STILL_QUEUED, WAIT_QUEUE, Grant, Name, meter_of, script_for, set_timer,
 )
 from fastlock._core.engine.net.request cimport (
@@ -48,6 +48,8 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil:
         end_holding(engine, grant, RELEASED)
         if grant.details != NULL:
             remove_note(engine, grant)
+        if request.verb == RESTORE:
+            note_leftover(request)
         send_release(engine, request)
 
 

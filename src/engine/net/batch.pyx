@@ -2,7 +2,7 @@ from fastlock._core.base.list cimport ListNode, list_append, list_first, list_in
 from fastlock._core.base.buffer cimport put_header, put_word
 from fastlock._core.engine.metrics cimport BATCH_SIZE, record
 from fastlock._core.engine.types cimport (
-    ACQUIRE, ANYTHING, COMMANDING, IN_FLIGHT, RESULTS, VERB_COUNT, Request, Script, Verb,
+    ACQUIRE, ANYTHING, COMMANDING, DIRECT, IN_FLIGHT, RESULTS, VERB_COUNT, Request, Script, Verb,
     handlers_of,
 )
 from fastlock._core.engine.net.commands cimport expect_reply, put_call, script_of
@@ -55,7 +55,7 @@ cdef void write_calls(
             request = <Request*>list_first(requests)
         if call[0].redirected_to != NULL:
             write_bare_command(engine, conn, "ASKING")
-        elif call[0].uses_wait_queue and call[0].verb != ACQUIRE:
+        elif call[0].uses_wait_queue and call[0].verb != ACQUIRE and call[0].grant.origin != DIRECT:
             # Redis writes last to the client that it first had a reply for. This makes it send the
             # offer before the answer to the release, which nobody else is waiting for.
             write_bare_command(engine, conn, "PING")

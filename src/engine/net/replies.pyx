@@ -9,8 +9,8 @@ from fastlock._core.base.resp cimport (
 from fastlock._core.base.wheel cimport timer_cancel
 from fastlock._core.engine.metrics cimport ROUND_TRIP_TIME, record
 from fastlock._core.engine.types cimport (
-    ACKNOWLEDGEMENT, IN_FLIGHT, LISTENING, REPLICATION_INFO, RESULTS, SPLIT_SLOTS, UNAVAILABLE,
-    WANTED, Commands, Node, PendingReply, Request, gives_back, handlers_of,
+    ACKNOWLEDGEMENT, IN_FLIGHT, LISTENING, READ, REPLICATION_INFO, RESULTS, SPLIT_SLOTS,
+    UNAVAILABLE, WANTED, Commands, Node, PendingReply, Request, gives_back, handlers_of,
 )
 from fastlock._core.engine.names cimport contention_of
 from fastlock._core.engine.events cimport ask_for_routes
@@ -103,7 +103,7 @@ cdef void handle_failed_call(
             resend(engine, request)
             continue
         note_problem(request, error.data, error.size)
-        if split and count == 1:
+        if count == 1 and (split or (migrating and request.verb == READ)):
             request.listed_on_server = False
             conclude(engine, request, SPLIT_SLOTS)
         elif split or (count > 1 and starts_with(error, "TRYAGAIN")):

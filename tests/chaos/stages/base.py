@@ -5,7 +5,17 @@ import signal
 import time
 
 from tests.chaos.callers import FENCED_NAMES, NAMES, REDLOCK_NAME
-from tests.chaos.history import EVERY, Destruction, Matching, Period, now_ns
+from tests.chaos.history import (
+    EVERY,
+    LEDGER,
+    LEDGER_LINES,
+    LEDGER_TOTAL,
+    SEMAPHORE_NAME,
+    Destruction,
+    Matching,
+    Period,
+    now_ns,
+)
 from tests.faults.tools import frozen
 from tests.support.node import Node
 from tests.support.replication import ask
@@ -23,6 +33,7 @@ class Stage:
     """
 
     network = None
+    guards_commands = True
     harmless_faults = (
         *("flush_scripts", "kill_clients", "fill_server", "delete_counter"),
         *("demand_replicas", "fail_save"),
@@ -43,6 +54,12 @@ class Stage:
         servers = [*self.masters(), *self.voters]
         keys = {key for server in servers for key in ask(server, "KEYS", "*")}
         return {key for key in keys if not key.startswith(TOKEN_PREFIX)}
+
+    def take_ledger(self):
+        master = self.master_of(LEDGER)
+        lines = [line.split() for line in ask(master, "LRANGE", LEDGER_LINES, 0, -1)]
+        ask(master, "DEL", LEDGER_LINES, LEDGER_TOTAL)
+        return [(int(total), identity) for total, identity in lines]
 
     def master_of(self, key):
         return self.masters()[0]
@@ -115,6 +132,7 @@ class Stage:
     def delete_counter(self):
         for name in FENCED_NAMES:
             ask(self.master_of(name), "DEL", f"{TOKEN_PREFIX}{{{name}}}")
+        ask(self.master_of(SEMAPHORE_NAME), "DEL", SEMAPHORE_NAME)
 
     def demand_replicas(self):
         """Writes get NOREPLICAS."""

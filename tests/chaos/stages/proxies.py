@@ -6,6 +6,7 @@ from tests.support.sharding import ShardingProxy, Twemproxy
 
 class ProxyStage(Stage):
     lease_s = 3
+    guards_commands = False
 
     def __init__(self, stack, *arguments):
         super().__init__(stack, *arguments)

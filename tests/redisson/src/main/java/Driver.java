@@ -19,6 +19,7 @@ import org.redisson.Redisson;
 import org.redisson.api.RBucket;
 import org.redisson.api.RFencedLock;
 import org.redisson.api.RLock;
+import org.redisson.api.RPermitExpirableSemaphore;
 import org.redisson.api.RedissonClient;
 import org.redisson.client.codec.StringCodec;
 import org.redisson.config.Config;
@@ -30,7 +31,8 @@ import org.redisson.config.ReadMode;
  * <p>A request is a line of tab-separated, URL-encoded fields: {@code id thread command first
  * second kind name...}. The commands, with their two operands, are {@code lock - leaseMs}, {@code
  * tryLock waitMs leaseMs}, {@code increment key times}, {@code unlock}, {@code forceUnlock} and
- * {@code isLocked}. A lease of -1 selects the watchdog.
+ * {@code isLocked}. A lease of -1 selects the watchdog, or a permit that never expires. A semaphore also
+ * has {@code trySetPermits count -} and {@code available}.
  *
  * <p>A reply is {@code id ok value token epochMicros} or {@code id error message}. Requests for one
  * thread run in order; replies from different threads come in any order.
@@ -41,6 +43,8 @@ public final class Driver {
   private final RedissonClient client;
   // A Redisson lock object remembers its last lease, so a name keeps one object.
   private final Map<List<String>, RLock> locks = new ConcurrentHashMap<>();
+
+  private final ThreadLocal<String> permit = new ThreadLocal<>();
 
   private Driver(RedissonClient client) {
     this.client = client;
@@ -107,6 +111,9 @@ public final class Driver {
 
   private String run(String command, String first, String second, List<String> kindAndNames)
       throws InterruptedException {
+    if (kindAndNames.get(0).equals("semaphore")) {
+      return onSemaphore(command, first, second, kindAndNames.get(1));
+    }
     RLock lock = locks.computeIfAbsent(kindAndNames, this::create);
     switch (command) {
       case "lock":
@@ -129,6 +136,38 @@ public final class Driver {
       case "increment":
         increment(lock, first, Integer.parseInt(second));
         return outcome(true, null);
+      default:
+        throw new IllegalArgumentException("unknown command " + command);
+    }
+  }
+
+  /** A thread has one permit at most. {@code increment} returns the most holders that it saw. */
+  private String onSemaphore(String command, String first, String second, String name)
+      throws InterruptedException {
+    RPermitExpirableSemaphore semaphore = client.getPermitExpirableSemaphore(name);
+    switch (command) {
+      case "trySetPermits":
+        return outcome(semaphore.trySetPermits(Integer.parseInt(first)), null);
+      case "available":
+        return outcome(true, (long) semaphore.availablePermits());
+      case "lock":
+        permit.set(semaphore.acquire(Long.parseLong(second), MILLISECONDS));
+        return outcome(true, null);
+      case "tryLock":
+        permit.set(semaphore.tryAcquire(Long.parseLong(first), Long.parseLong(second), MILLISECONDS));
+        return outcome(permit.get() != null, null);
+      case "unlock":
+        semaphore.release(permit.get());
+        return outcome(true, null);
+      case "increment":
+        long most = 0;
+        for (int i = 0; i < Integer.parseInt(second); i++) {
+          String id = semaphore.acquire(30_000, MILLISECONDS);
+          most = Math.max(most, client.getAtomicLong(first).incrementAndGet());
+          client.getAtomicLong(first).decrementAndGet();
+          semaphore.release(id);
+        }
+        return outcome(true, most);
       default:
         throw new IllegalArgumentException("unknown command " + command);
     }
