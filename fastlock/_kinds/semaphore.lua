@@ -1,6 +1,9 @@
 -- The semaphore. Follows common.lua. The lock's key counts the free permits, and `op.holders` is a
 -- sorted set of the others, by when they expire. Their sum is the number of permits, so the two are
 -- always changed together. A permit stays taken until it is reclaimed, even if it has expired.
+--
+-- In a migrating slot, any command on a key that the script has just emptied fails. So the counter
+-- is always the next thing written after the set.
 local LONGEST_SLEEP_MS = 1000
 local ABOVE_ANSWER, MAX_REPORTED_PERMITS = 2 ^ 32, 2 ^ 20 -- See ANSWER_BITS in types.pxd.
 
@@ -67,11 +70,12 @@ local function holds(op, field)
   return tonumber(if_typed('zscore', op.holders, field) or 0) > now_ms
 end
 
--- It always writes, for WAIT's sake. The removal of nothing comes first, since a full server lets a
--- script go on once it has tried to write.
+-- The score goes through infinity so that it always changes, for WAIT's sake. The removal of
+-- nothing comes first, since a full server lets a script go on once it has tried to write.
 local function prolong(op, field, lease_ms) -- Seldom.
-  local until_ms = math.max(call('zscore', op.holders, field) + 1, now_ms + lease_ms)
+  local until_ms = math.max(call('zscore', op.holders, field) + 0, now_ms + lease_ms)
   call('zrem', op.holders, '')
+  call('zadd', op.holders, '+inf', field)
   call('zadd', op.holders, digits(until_ms), field)
   fit_expiry(op)
 end
@@ -119,15 +123,19 @@ local function acquire(op)
 end
 
 local function release(op, pass_on)
-  local released = if_typed('zrem', op.holders, op.field) == 1
-  if load(op) then
-    if released then set_free(op, op.is_new and op.free or op.free + 1) end
-    if pass_on then
-      pass_on(op, released)
-    elseif released then
-      announce_free(op)
-    end
-    if released and op.idle_ttl_ms ~= '0' then outlast_permits(op) end
+  if not load(op) then return if_typed('zrem', op.holders, op.field) == 1 and DONE or GONE end
+  local released = call('zrem', op.holders, op.field) == 1
+  if released then
+    op.held = op.held - 1
+    set_free(op, op.free + 1)
+  end
+  if pass_on then
+    pass_on(op, released)
+  elseif released then
+    announce_free(op)
+  end
+  if released and op.idle_ttl_ms ~= '0' then
+    if op.held > 0 then outlast_permits(op) else call('pexpire', op.name, op.idle_ttl_ms) end
   end
   return released and DONE or GONE
 end

@@ -164,6 +164,7 @@ def test_on_a_cluster_keys_must_share_the_slot_and_follow_it(connect):
             migration = cluster.begin_migration(slot_of("x"), target)
             assert lock.info().kind == "plain"
         migration.finish()
+        assert semaphore.available() == 1
         with client.get_multi_lock("a", "b") as hold, pytest.raises(ValueError, match="slot"):
             hold.execute("GET", "{a}:n")
 

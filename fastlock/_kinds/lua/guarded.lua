@@ -1,8 +1,8 @@
 -- Runs a caller's commands, which are only ever arguments. Follows token.lua.
 --
--- ARGV has, from `at` on: the number of guards; for each a command, a key and a field, which must
--- be found; the number of commands; for each, twice its number of words, plus 1 if it writes, and
--- then those words.
+-- ARGV has, from `at` on: the number of guards; for each a command, a key and a field; the number
+-- of commands; for each, twice its number of words, plus 1 if it writes, and then those words. A
+-- guard must find its field, and a score that it finds must be a time still to come.
 --
 -- It answers 0 if a guard fails. Otherwise it answers the replies, as one string of RESP that ends
 -- at the first error, and then KEPT, or COMMITTED plus what the release answered. It raises no
