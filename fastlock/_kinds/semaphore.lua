@@ -51,11 +51,9 @@ local function outlast_permits(op) -- Seldom.
   end
 end
 
--- Another client may have given either key an expiry.
+-- Another client may have given the set an expiry.
 local function fit_expiry(op)
-  if op.idle_ttl_ms ~= '0' or call('pttl', op.holders) >= 0 or call('pttl', op.name) >= 0 then
-    outlast_permits(op)
-  end
+  if op.idle_ttl_ms ~= '0' or call('pttl', op.holders) >= 0 then outlast_permits(op) end
 end
 
 local function reclaim(op) -- Seldom.
