@@ -281,7 +281,7 @@ cdef struct Request:
     int prompt_retries  # Since it last paused.
 
     bint counted  # A re-entry that has raised its grant's depth.
-    bint changes_data  # It needs replicas, though it has no lease.
+    bint changes_data  # It counts only once every required replica has it.
     bint waiting  # It has found the lock busy, so it rides out outages until its deadline.
     bint waited_long  # Its caller has been woken to look for a holder in its own process.
     bint is_renewed  # What it wins is renewed, for up to max_hold_ns.

@@ -2,7 +2,7 @@
 #
 # A grant or renewal counts once `required` replicas have acknowledged it. While one is missing, the
 # `present` ones will do for as long as the master is confirmed, and validity then ends with that
-# confirmation.
+# confirmation. A caller's own writes have no such end, so no confirmation makes them count.
 #
 # A release is answered as soon as the master has run it. The engine keeps it until a later WAIT on
 # its connection shows that the replicas have it, and sends it again if the connection ends first.

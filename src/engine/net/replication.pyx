@@ -36,6 +36,7 @@ cdef bint may_send_grant(Engine* engine, Connection* conn) noexcept nogil:
     cdef Node* node = conn.node
     if node.replicas.present >= node.replicas.required or node.refuses_wait or (
         node.replicas.confirms_grants and is_confirmed(engine, node)
+        and not (<Request*>list_first(&conn.queue)).changes_data
     ):
         return True
     fail_and_retry(engine, pop_request(&conn.queue), node.replica_problem)
@@ -48,6 +49,8 @@ cdef bint write_counts(
     if node.refuses_wait or acknowledgements >= node.replicas.required:
         request.confirmed_until_ns = NEVER
         return True
+    if request.changes_data:
+        return False
     request.confirmed_until_ns = node.replicas.confirmed_until_ns
     return acknowledgements >= node.replicas.present and is_confirmed(engine, node) and (
         not handlers_of(request).counts_as_grant or node.replicas.confirms_grants
