@@ -109,3 +109,18 @@ LIBRARIES = {
     "pottery": Library(_pottery, _async_pottery, _acquire_at_once, "redlock:"),
 }
 SEMAPHORE = fastlock_library(lambda client, name: client.get_semaphore(f"permits:{name}", 1))
+
+
+@contextmanager
+def _compatible(setting: Setting, lease_s: int) -> Iterator[GetLock]:
+    with _redis(setting) as client:
+        yield partial(client.lock, timeout=lease_s, lock_class=fastlock.compat.Lock)
+
+
+@asynccontextmanager
+async def _async_compatible(setting: Setting) -> AsyncIterator[GetLock]:
+    async with _async_redis(setting) as client:
+        yield partial(client.lock, timeout=LEASE_S, lock_class=fastlock.compat.AsyncLock)
+
+
+COMPATIBLE = Library(_compatible, _async_compatible, _acquire_at_once)

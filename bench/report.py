@@ -6,13 +6,13 @@ import platform
 import re
 import shutil
 import subprocess
-import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import fastlock
 from bench.crowds import FEW, MANY
 from bench.java import REDISSON_VERSION
 from bench.results import Results, ratio
@@ -20,7 +20,6 @@ from bench.settings import admin, loopback
 from bench.targets import verdicts
 from bench.workloads import WORKLOADS
 
-PROJECT = Path(__file__).parents[1] / "pyproject.toml"
 PACKAGES = ("redis", "hiredis", "python-redis-lock", "pottery", "uvloop")
 
 
@@ -37,7 +36,7 @@ def environment() -> dict[str, str]:
         "server": f"{Path(server['executable']).name} "
         f"{server.get('valkey_version', server['redis_version'])}",
         "Python": platform.python_version(),
-        "fastlock": tomllib.loads(PROJECT.read_text())["project"]["version"],
+        "fastlock": fastlock.__version__,
         **{package: version(package) for package in PACKAGES},
         "redisson": REDISSON_VERSION,
     }

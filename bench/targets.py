@@ -118,7 +118,7 @@ def _targets() -> Iterator[Target]:
 
     for name, workload in WORKLOADS.items():
         if PLAIN in workload.entries:
-            yield from _rate(name, PLAIN, 0.5)
+            yield from _rate(name, PLAIN, 0.77 if name.startswith("compatible") else 0.5)
         if workload.java_loop:
             reach = _against(name, [REDISSON], "per_second")
             yield Target(workload.title, "rate / redisson's", "over", 1, reach)

@@ -8,7 +8,7 @@ from functools import partial
 import uvloop
 
 from bench import limits, loops, processes
-from bench.libraries import LIBRARIES, SEMAPHORE
+from bench.libraries import COMPATIBLE, LIBRARIES, SEMAPHORE
 from bench.rounds import Runner
 from bench.settings import Setting
 
@@ -63,11 +63,15 @@ WORKLOADS = {
         _awaiting(partial(loops.tasks, new_loop=uvloop.new_event_loop)),
     ),
     **{
-        f"permits_{name}": Workload(
-            f"Semaphores: {title}",
+        f"{kind}_{name}": Workload(
+            f"{heading}: {title}",
             count,
-            {"fastlock": partial(loop, SEMAPHORE), PLAIN: partial(loop, LIBRARIES["fastlock"])},
-            f"permit_{loop.__name__}",
+            {"fastlock": partial(loop, library), PLAIN: partial(loop, LIBRARIES["fastlock"])},
+            f"permit_{loop.__name__}" if library is SEMAPHORE else None,
+        )
+        for kind, heading, library in (
+            ("permits", "Semaphores", SEMAPHORE),
+            ("compatible", "The compatible lock", COMPATIBLE),
         )
         for name, title, count, loop in (
             ("1_thread", "1 thread", 1, loops.threads),

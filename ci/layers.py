@@ -13,7 +13,8 @@ from pathlib import Path
 
 # Lowest first. A module belongs to the longest name that it begins with.
 LAYERS = [
-    "_types _errors _commands _ticket _gevent _threads _workers _log _background",
+    "_version _types _durations _errors _commands _ticket",
+    "_gevent _threads _workers _log _background",
     "_core.base",
     "_core.engine",
     "_core.engine.net",
@@ -26,9 +27,10 @@ LAYERS = [
     "_metrics",
     "_service",
     "_kinds",
-    "_exclusive _deadline _client _blocking asyncio",
+    "_options _exclusive _deadline _client _blocking asyncio",
+    "_shared _compatible compat",
     "__init__",
-    "prometheus testing",
+    "celery django opentelemetry prometheus testing",
     "_cli __main__",
 ]
 RANKS = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}

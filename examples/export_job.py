@@ -26,7 +26,7 @@ def request_export(user_id: int) -> bool:
         return False
     ticket = hold.detach(lease=LONGEST_QUEUEING_S)
     try:
-        export.delay(user_id, ticket)
+        app.send_task("export", [user_id, ticket])
     except Exception:
         locks.adopt(ticket).unlock()
         raise

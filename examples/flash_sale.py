@@ -58,16 +58,16 @@ async def buy(item: str) -> dict[str, int]:
 
     try:
         hold = await locks.get_striped_lock(f"seckill:{{{item}}}", SEGMENTS).try_lock_any()
-        if hold is None:
+        if hold is None or (segment := hold.stripe) is None:
             raise try_later(429)
         async with hold:
             # The server runs these only while the lock is ours, however long this worker stalls.
-            left = int(await hold.execute("GET", keys[hold.stripe]))
+            left = int(await hold.execute("GET", keys[segment]))
             if left == 0:
                 raise try_later(429)  # Other segments still have some.
-            await hold.commit(("SET", keys[hold.stripe], left - 1))
+            await hold.commit(("SET", keys[segment], left - 1))
     except fastlock.OutcomeUnknown:
         raise HTTPException(504, "The order may have been placed. Please check.") from None
     except (fastlock.Unavailable, fastlock.LockLost):  # Nothing was written.
         raise try_later(503) from None
-    return {"segment": hold.stripe, "serial": left}
+    return {"segment": segment, "serial": left}

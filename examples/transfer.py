@@ -34,5 +34,5 @@ if __name__ == "__main__":
     store.hset(BALANCES, mapping={"a": 1000, "b": 1000})
     with ThreadPoolExecutor(8) as pool:
         made = sum(pool.map(transfer, "ab" * 100, "ba" * 100, [7, 3] * 100))
-    a, b = map(int, store.hmget(BALANCES, "a", "b"))
+    a, b = (int(balance or 0) for balance in store.hmget(BALANCES, "a", "b"))
     print(f"{made} transfers: a has {a}, b has {b}")

@@ -1,5 +1,8 @@
 """Redisson's distributed locks for Python."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from fastlock import asyncio as asyncio
 from fastlock._blocking import Client, Lock, RedLock, Semaphore, StripedLock
 from fastlock._client import ReadWriteLock
@@ -20,6 +23,7 @@ from fastlock._errors import (
 )
 from fastlock._kinds.census import Holder, LockInfo
 from fastlock._metrics.snapshot import Metrics
+from fastlock._version import __version__ as __version__
 
 __all__ = [
     "Client",
@@ -47,3 +51,13 @@ __all__ = [
     "deadline",
     "scope",
 ]
+
+if TYPE_CHECKING:
+    from fastlock import compat as compat
+else:
+
+    def __getattr__(name: str) -> object:
+        """So that `lock_class=fastlock.compat.Lock` needs no import of its own."""
+        if name != "compat":
+            raise AttributeError(f"module 'fastlock' has no attribute {name!r}")
+        return import_module("fastlock.compat")

@@ -5,13 +5,13 @@ from typing import Self, cast
 
 from fastlock._client import BaseClient
 from fastlock._core import (
-    AcquireMany,
     BlockingLock,
     Close,
     Hold,
     Interrupt,
     ReleaseMany,
     Steps,
+    acquire_job,
     current_owner,
     make_options,
     quiet_release,
@@ -21,7 +21,6 @@ from fastlock._kinds import plans, semaphore
 from fastlock._kinds.census import LockInfo
 from fastlock._kinds.info import info
 from fastlock._kinds.passing import Candidacy, adopted_target
-from fastlock._kinds.plain import PLAIN
 from fastlock._kinds.redlock import MajorityTarget
 from fastlock._kinds.striped import BaseStripedLock
 from fastlock._types import Duration
@@ -82,7 +81,7 @@ class StripedLock(BaseStripedLock[Lock]):
     ) -> Hold | None:
         """Take a free stripe, or return None if all are busy. `hold.stripe` says which."""
         options = make_options(False, 0, lease, max_hold, on_lost, label=label)
-        return cast(Hold | None, run_blocking(self._any.acquire(options)))
+        return cast(Hold | None, run_blocking(acquire_job(self._any, options)))
 
 
 def _terms(candidacy: Candidacy) -> Generator[Hold, None, None]:
@@ -111,7 +110,7 @@ class Client(BaseClient[Lock, StripedLock, Semaphore]):
     ) -> Hold:
         """Take over what `hold.detach` left. LockLost if it has expired or has been adopted."""
         options = make_options(False, 0, lease, max_hold, on_lost, label=label)
-        return cast(Hold, run_blocking(adopted_target(self, ticket, options).acquire(options)))
+        return cast(Hold, run_blocking(acquire_job(adopted_target(self, ticket, options), options)))
 
     def lead(
         self, name: str, *, label: str | None = None, interrupt: Interrupt | None = None
@@ -126,15 +125,22 @@ class Client(BaseClient[Lock, StripedLock, Semaphore]):
         self, names: Iterable[str], *, lease: Duration | None = None
     ) -> list[Hold | None]:
         """Try independent locks in a few round trips. An error gives all of them back."""
-        return run_blocking(AcquireMany(self, names, PLAIN, make_options(False, 0, lease)))
+        return run_blocking(self._acquire_many(names, make_options(False, 0, lease)))
 
     def unlock_many(self, holds: Iterable[Hold | None]) -> None:
         """Release all of them, and then raise the first error, if there was one."""
         run_blocking(ReleaseMany(holds))
 
-    def close(self) -> None:
-        """End all waits. Open holds are reported lost, and their keys are left to expire."""
-        run_blocking(Close(self))
+    def ping(self) -> bool:
+        """Connect now. True, or else the error that a lock would meet, such as Unavailable."""
+        return run_blocking(Steps(plans.ping(self)))
+
+    def close(self, *, release: bool = False) -> None:
+        """End all waits, and report open holds lost.
+
+        Their keys are left to expire, since their work may still be running, unless `release`.
+        """
+        run_blocking(Close(self, release))
 
     def __enter__(self) -> Self:
         return self

@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
 
 from fastlock._core import (
-    METRICS_MAX_GROUPS,
+    AcquireMany,
+    AcquireOptions,
     BaseLock,
     ClientCore,
+    Job,
     Kind,
     NamedTarget,
     Session,
     Target,
-    checked_name,
-    duration_ns,
     lease_ms,
+    traced,
 )
 from fastlock._exclusive import exclusive
 from fastlock._kinds.fair import FAIR
@@ -23,14 +24,13 @@ from fastlock._kinds.multi import MultiTarget
 from fastlock._kinds.plain import PLAIN
 from fastlock._kinds.read_write import READ, WRITE
 from fastlock._kinds.semaphore import permit_target
-from fastlock._metrics.files import GROUP_NAME_BYTES
 from fastlock._metrics.snapshot import DEFAULT_GROUP, Figures, Metrics
+from fastlock._options import settings_of
 from fastlock._service.runtimes import refuse_unsupported_runtime
 from fastlock._service.supervisor import Supervisor
-from fastlock._topology.address_parser import address_of
 from fastlock._topology.processes import ProcessDirectory
 from fastlock._topology.settings import Settings
-from fastlock._types import NEVER_NS, Duration, Server
+from fastlock._types import Duration, Server
 
 LockT = TypeVar("LockT", bound=BaseLock)
 StripedT = TypeVar("StripedT")
@@ -38,8 +38,10 @@ SemaphoreT = TypeVar("SemaphoreT")
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
-MIN_WATCHDOG_LEASE_S = 0.1
-MAX_REPLICAS = 100
+# For fastlock.testing: every client, and what is told of each new one and whether it was given a
+# server of its own.
+all_clients: "weakref.WeakSet[BaseClient[Any, Any, Any]]" = weakref.WeakSet()
+on_new_client: "list[Callable[[BaseClient[Any, Any, Any], bool], None]]" = []
 
 
 class Decorator(Protocol):
@@ -61,23 +63,13 @@ class ReadWriteLock(Generic[LockT]):
     write: LockT
 
 
-def _checked_groups(groups: Iterable[str]) -> tuple[str, ...]:
-    if isinstance(groups, str):
-        raise TypeError(f"metric_groups must be a list, such as [{groups!r}]")
-    names = tuple(dict.fromkeys(checked_name(group, "a metric group") for group in groups))
-    if len(names) >= METRICS_MAX_GROUPS:
-        raise ValueError(f"a client may have {METRICS_MAX_GROUPS - 1} metric groups at most")
-    if any(len(name.encode()) > GROUP_NAME_BYTES for name in names):
-        raise ValueError(f"a metric group's name may have {GROUP_NAME_BYTES} bytes at most")
-    return tuple(name for name in names if name != DEFAULT_GROUP)
-
-
 def _close_session(session_ref: weakref.ref[Session]) -> None:
     if session := session_ref():
         session.begin_closing()
 
 
 class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
+    _is_shared = False  # An integration made it, for whatever server a library was given.
     _lock_class: type[LockT]
     _semaphore_class: Callable[[Target], SemaphoreT]
     _striped_class: Callable[[ClientCore, str, int, type[LockT]], StripedT]
@@ -86,47 +78,47 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
         self,
         server: Server | None = None,
         *,
-        watchdog_lease: Duration = 30,
+        watchdog_lease: Duration | None = None,
         max_hold: Duration | None = None,
-        timeout: Duration = 3,
-        retry_interval: Duration = 0.1,
-        prefix: str = "",
-        replicas: int | Literal["auto"] = "auto",
+        timeout: Duration | None = None,
+        retry_interval: Duration | None = None,
+        prefix: str | None = None,
+        replicas: int | Literal["auto"] | None = None,
         cluster_node_timeout: Duration | None = None,
-        allow_eviction: bool = False,
-        broadcast: bool = True,
-        metric_groups: Iterable[str] = (),
+        allow_eviction: bool | None = None,
+        broadcast: bool | None = None,
+        metric_groups: Iterable[str] | None = None,
     ) -> None:
-        """Does no I/O: the client connects on first use, and again in each forked child."""
+        """Does no I/O: the client connects on first use, and again in each forked child.
+
+        An option that is not given comes from the URL's query, or else has its default.
+        """
         refuse_unsupported_runtime()
-        if replicas != "auto" and (type(replicas) is not int or not 0 <= replicas <= MAX_REPLICAS):
-            raise ValueError(
-                f'replicas must be "auto" or a number from 0 to {MAX_REPLICAS}, not {replicas!r}'
-            )
-        lease_ns = duration_ns(watchdog_lease, "watchdog_lease", False, MIN_WATCHDOG_LEASE_S)
-        max_hold_ns = NEVER_NS if max_hold is None else duration_ns(max_hold, "max_hold", True)
-        settings = Settings(
-            address=address_of(server),
-            watchdog_lease_ms=lease_ns // 1_000_000,
-            timeout_ns=duration_ns(timeout, "timeout", False, 0.001),
-            retry_interval_ns=duration_ns(retry_interval, "retry_interval", False, 0.001),
-            replicas=None if replicas == "auto" else replicas,
-            cluster_node_timeout_ms=(
-                None
-                if cluster_node_timeout is None
-                else lease_ms(cluster_node_timeout, "cluster_node_timeout")
-            ),
-            prefix=b"" if prefix == "" else checked_name(prefix, "prefix").encode(),
+        settings = settings_of(
+            server,
+            watchdog_lease=watchdog_lease,
+            max_hold=max_hold,
+            timeout=timeout,
+            retry_interval=retry_interval,
+            prefix=prefix,
+            replicas=replicas,
+            cluster_node_timeout=cluster_node_timeout,
             allow_eviction=allow_eviction,
             broadcast=broadcast,
-            metric_groups=_checked_groups(metric_groups),
-            server_ids=set(),
+            metric_groups=metric_groups,
         )
+        super().__init__(settings.prefix, settings.metric_groups, settings.max_hold_ns)
+        self._point_at(settings, None)
+        all_clients.add(self)
+        for tell in on_new_client:
+            tell(self, server is not None and not self._is_shared)
+
+    def _point_at(self, settings: Settings, session: Session | None) -> Session | None:
+        """Returns the session that it had."""
         address = settings.address
-        place = f"{address}/{address.seeds[0].settings.get('db', 0)}"
-        super().__init__(settings.prefix, settings.metric_groups, place, max_hold_ns)
         self._settings = settings
         self._processes = ProcessDirectory(address)
+        return self._swap_session(f"{address}/{address.seeds[0].settings.get('db', 0)}", session)
 
     def __repr__(self) -> str:
         return f"<fastlock client of {self._place}>"
@@ -208,6 +200,9 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
     def get_striped_lock(self, name: str, stripes: int) -> StripedT:
         """`stripes` plain locks, for data that is split into as many segments."""
         return self._striped_class(self, name, stripes, self._lock_class)
+
+    def _acquire_many(self, names: Iterable[str], options: AcquireOptions) -> Job[list[Any]]:
+        return traced(AcquireMany(self, names, PLAIN, options), self, "", "many")
 
     def exclusive(
         self,

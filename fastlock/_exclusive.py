@@ -11,6 +11,7 @@ from fastlock._core import (
     ClientCore,
     Job,
     NamedTarget,
+    acquire_job,
     checked_name,
     make_options,
     run_awaited,
@@ -90,7 +91,7 @@ def exclusive(
             arguments.apply_defaults()
             name = _NameFormatter().vformat(template, (), arguments.arguments)
             target = NamedTarget(client, name, PLAIN, reentrant=False)
-            return target.acquire(options(awaited))
+            return acquire_job(target, options(awaited))
 
         def run_plain(*args: Any, **kwargs: Any) -> Any:
             if hold := run_blocking(attempt(args, kwargs)):

@@ -1,15 +1,27 @@
 """Types and constants that several modules share."""
 
 from datetime import timedelta
-from typing import TypeAlias
+from typing import Any, Protocol, TypeAlias
 
-import redis
-import redis.asyncio
+
+class Pool(Protocol):
+    @property
+    def connection_kwargs(self) -> Any: ...
+
+
+class PooledClient(Protocol):
+    @property
+    def connection_pool(self) -> Any: ...
+
+
+class ClusterClient(Protocol):
+    @property
+    def nodes_manager(self) -> Any: ...
+
 
 Duration: TypeAlias = float | timedelta
-Server: TypeAlias = (
-    str | redis.Redis | redis.RedisCluster | redis.asyncio.Redis | redis.asyncio.RedisCluster
-)
+# A URL, or a client or pool of redis-py or valkey-py, blocking or asyncio.
+Server: TypeAlias = str | Pool | PooledClient | ClusterClient
 
 MS = 1_000_000  # In nanoseconds.
 SECOND = 1000 * MS

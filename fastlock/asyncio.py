@@ -3,9 +3,8 @@
 from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import Self, cast
 
-from fastlock._client import BaseClient
+from fastlock._client import BaseClient, ReadWriteLock
 from fastlock._core import (
-    AcquireMany,
     Acquisition,
     AwaitedLock,
     Close,
@@ -18,18 +17,58 @@ from fastlock._core import (
     make_options,
     quiet_release,
     run_awaited,
+    scope,
 )
 from fastlock._core import AsyncHold as Hold
+from fastlock._deadline import deadline
+from fastlock._errors import (
+    ClientClosed,
+    CommandError,
+    FastlockError,
+    Interrupted,
+    LockLost,
+    LockTimeout,
+    NameInUse,
+    NotOwner,
+    OutcomeUnknown,
+    Unavailable,
+    UnsafeServer,
+)
 from fastlock._kinds import plans, semaphore
-from fastlock._kinds.census import LockInfo
+from fastlock._kinds.census import Holder, LockInfo
 from fastlock._kinds.info import info
 from fastlock._kinds.passing import Candidacy, adopted_target
-from fastlock._kinds.plain import PLAIN
 from fastlock._kinds.redlock import MajorityTarget
 from fastlock._kinds.striped import BaseStripedLock
+from fastlock._metrics.snapshot import Metrics
 from fastlock._types import Duration
 
-__all__ = ["Client", "Hold", "Lock", "RedLock", "Semaphore", "StripedLock"]
+__all__ = [
+    "Client",
+    "ClientClosed",
+    "CommandError",
+    "FastlockError",
+    "Hold",
+    "Holder",
+    "Interrupt",
+    "Interrupted",
+    "Lock",
+    "LockInfo",
+    "LockLost",
+    "LockTimeout",
+    "Metrics",
+    "NameInUse",
+    "NotOwner",
+    "OutcomeUnknown",
+    "ReadWriteLock",
+    "RedLock",
+    "Semaphore",
+    "StripedLock",
+    "Unavailable",
+    "UnsafeServer",
+    "deadline",
+    "scope",
+]
 
 
 class Lock(AwaitedLock):
@@ -134,15 +173,22 @@ class Client(BaseClient[Lock, StripedLock, Semaphore]):
         self, names: Iterable[str], *, lease: Duration | None = None
     ) -> Operation[list[Hold | None]]:
         """Try independent locks in a few round trips. An error gives all of them back."""
-        return run_awaited(AcquireMany(self, names, PLAIN, make_options(True, 0, lease)))
+        return run_awaited(self._acquire_many(names, make_options(True, 0, lease)))
 
     def unlock_many(self, holds: Iterable[Hold | None]) -> Operation[None]:
         """Release all of them, and then raise the first error, if there was one."""
         return run_awaited(ReleaseMany(holds))
 
-    def close(self) -> Operation[None]:
-        """End all waits. Open holds are reported lost, and their keys are left to expire."""
-        return run_awaited(Close(self))
+    def ping(self) -> Operation[bool]:
+        """Connect now. True, or else the error that a lock would meet, such as Unavailable."""
+        return run_awaited(Steps(plans.ping(self)))
+
+    def close(self, *, release: bool = False) -> Operation[None]:
+        """End all waits, and report open holds lost.
+
+        Their keys are left to expire, since their work may still be running, unless `release`.
+        """
+        return run_awaited(Close(self, release))
 
     async def __aenter__(self) -> Self:
         return self

@@ -11,6 +11,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector as BaseCollector
 
 from fastlock._log import log
+from fastlock._metrics import descriptions as about
 from fastlock._metrics.directory import set_default_directory
 from fastlock._metrics.files import (
     VARIABLE,
@@ -22,37 +23,7 @@ from fastlock._metrics.snapshot import DEFAULT_GROUP, OUTCOMES, Figures, Histogr
 
 __all__ = ["Collector"]
 
-_SECONDS = (
-    *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),
-    *(1, 2.5, 5, 10, 30, 60, 300, 1800),
-)
-_OPERATIONS = (
-    1,
-    3,
-    7,
-    15,
-    31,
-    63,
-    127,
-    255,
-)  # Each is the last value in one of the core's buckets.
-
-_GAUGES = {
-    "lock_wait_queue_size": "Callers that are waiting for a busy lock.",
-    "locks_held": "Locks that are held.",
-}
-_COUNTERS = {
-    "lock_lease_expirations": "Holds whose fixed lease or max_hold ran out before the release.",
-    "lock_timeouts": "Waits that ended with the lock still busy.",
-    "request_timeouts": "Requests that Redis did not answer in time.",
-    "renewals": "Leases renewed by the watchdog.",
-    "hand_overs": "Releases that passed the lock straight to a waiter in the same process.",
-}
-_HISTOGRAMS = {
-    "lock_hold_time": "Time from acquiring a lock to its release or loss.",
-    "renewal_lag": "Time from a renewal falling due to its confirmation.",
-}
-_LOSS_CAUSES = ("gone", "unrenewed", "closed", "outcome_unknown")
+_OPERATIONS = (1, 3, 7, 15, 31, 63, 127, 255)  # Each is the last of one of the core's buckets.
 
 
 class Collector(BaseCollector):
@@ -83,44 +54,45 @@ class Collector(BaseCollector):
 
 
 def _by_group(groups: dict[str, Figures]) -> Iterator[Metric]:
-    for kind, descriptions in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
+    for kind, descriptions in (
+        (GaugeMetricFamily, about.GAUGES),
+        (CounterMetricFamily, about.COUNTERS),
+    ):
         for name, description in descriptions.items():
             family = kind(f"fastlock_{name}", description, labels=["group"])
             for group, figures in groups.items():
                 family.add_metric([group], figures.numbers[name])
             yield family
 
-    for name, description in _HISTOGRAMS.items():
+    for name, description in about.TIMES.items():
         times = HistogramMetricFamily(f"fastlock_{name}_seconds", description, labels=["group"])
         for group, figures in groups.items():
-            _add(times, [group], figures.histograms[name], _SECONDS)
+            _add(times, [group], figures.histograms[name], about.BOUNDS_S)
         yield times
 
-    losses = CounterMetricFamily(
-        "fastlock_lock_losses", "Holds lost in other ways.", labels=["group", "cause"]
-    )
+    losses = CounterMetricFamily("fastlock_lock_losses", about.LOSSES, labels=["group", "cause"])
     acquires = HistogramMetricFamily(
         "fastlock_lock_acquire_time_seconds",
-        "Time from asking for a lock to the answer, waiting included.",
+        about.ACQUIRE_TIME,
         labels=["group", "outcome"],
     )
     for group, figures in groups.items():
-        for cause in _LOSS_CAUSES:
+        for cause in about.LOSS_CAUSES:
             losses.add_metric([group, cause], figures.numbers[f"lock_losses_{cause}"])
         for outcome in OUTCOMES:
             histogram = figures.histograms[f"lock_acquire_time_{outcome}"]
-            _add(acquires, [group, outcome], histogram, _SECONDS)
+            _add(acquires, [group, outcome], histogram, about.BOUNDS_S)
     yield from (losses, acquires)
 
 
 def _engine_wide(figures: Figures) -> Iterator[Metric]:
     """These belong to no lock, and so to no group. The core keeps them in the default one."""
     yield CounterMetricFamily(
-        "fastlock_reconnections", "Connections made again.", figures.numbers["reconnections"]
+        "fastlock_reconnections", about.RECONNECTIONS, figures.numbers["reconnections"]
     )
     for name, suffix, bounds, description in (
-        ("round_trip_time", "_seconds", _SECONDS, "Time from sending a script call to its reply."),
-        ("batch_size", "", _OPERATIONS, "Operations in one script call."),
+        ("round_trip_time", "_seconds", about.BOUNDS_S, about.ROUND_TRIP_TIME),
+        ("batch_size", "", _OPERATIONS, about.BATCH_SIZE),
     ):
         family = HistogramMetricFamily(f"fastlock_{name}{suffix}", description)
         _add(family, [], figures.histograms[name], bounds)

@@ -1,4 +1,4 @@
-"""The `fastlock` command. A subcommand is a module with `describe(parser)` and `main(options)`."""
+"""The `fastlock` command. A subcommand is a module with SUMMARY, `describe` and `main`."""
 
 import argparse
 import logging
@@ -6,43 +6,50 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 from fastlock._cli import demo, doctor, ls, run, unlock
 from fastlock._cli.common import Failure, complain
 from fastlock._errors import FastlockError, NameInUse, UnsafeServer
 from fastlock._topology.errors import ServerError
+from fastlock._version import __version__
 
+DEFAULT_URL = "$FASTLOCK_URL, then localhost"
 SUBCOMMANDS = {"run": run, "ls": ls, "unlock": unlock, "doctor": doctor, "demo": demo}
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         # A misplaced URL is quoted in the message, and may have a password in it.
-        words = ("<URL>" if "://" in word else word for word in message.split(" "))
+        words = ("<URL>" if "://" in word or "@" in word else word for word in message.split(" "))
         raise Failure(f"{' '.join(words)} (see '{self.prog} --help')", os.EX_USAGE)
 
 
-def _parse(arguments: list[str]) -> argparse.Namespace:
-    parser = _Parser(prog="fastlock", description="Distributed locks on Redis.")
-    subparsers = parser.add_subparsers(dest="subcommand", required=True)
-    for name, module in SUBCOMMANDS.items():
-        subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
-        default = "a private server" if module is demo else "$FASTLOCK_URL, then localhost"
-        subparser.add_argument("--url", help=f"the Redis URL (default: {default})")
-        subparser.add_argument("--prefix", default="", help="text that goes before every name")
-        module.describe(subparser)
+def _add_shared_options(parser: argparse.ArgumentParser, default_url: str) -> None:
+    """They are taken before the subcommand and after it, so neither parser has a default."""
+    add = partial(parser.add_argument, default=argparse.SUPPRESS)
+    add("-u", "--url", help=f"the Redis URL (default: {default_url})")
+    add("--prefix", help="text that goes before every name")
+    add("-v", "--verbose", action="store_true", help="say what is going on")
+    parser.add_argument("-V", "--version", action="version", version=f"fastlock {__version__}")
 
-    if arguments and arguments[0].startswith(("--url", "--prefix")):
-        parser.error("--url and --prefix go after the subcommand")
-    command: list[str] = []
-    if arguments[:1] == ["run"]:
-        # Cut off here, because argparse would drop a second "--" from the command.
-        cut = arguments.index("--") if "--" in arguments else len(arguments)
-        arguments, command = arguments[:cut], arguments[cut + 1 :]
-        if not command and {"-h", "--help"}.isdisjoint(arguments):
-            parser.error("no command to run: write 'fastlock run NAME -- COMMAND...'")
-    return parser.parse_args(arguments, argparse.Namespace(command=command))
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = _Parser(prog="fastlock", description="Distributed locks on Redis.", allow_abbrev=False)
+    _add_shared_options(parser, DEFAULT_URL)
+    subparsers = parser.add_subparsers(dest="subcommand", required=True, metavar="subcommand")
+    for name, module in SUBCOMMANDS.items():
+        summary = module.SUMMARY
+        subparser = subparsers.add_parser(
+            name, help=summary, description=summary, allow_abbrev=module is not run
+        )
+        _add_shared_options(subparser, "a private server" if module is demo else DEFAULT_URL)
+        module.describe(subparser)
+    options = parser.parse_args(arguments, argparse.Namespace(url=None, prefix=None, verbose=False))
+    if options.subcommand == "run":
+        run.read_name_and_command(subparsers.choices["run"], options)
+    return options
 
 
 def _status_of(error: Exception) -> int:
@@ -61,9 +68,12 @@ def _status_of(error: Exception) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    logging.getLogger("fastlock").setLevel(logging.ERROR)  # A failure is told once, below.
     try:
         options = _parse(list(sys.argv[1:] if arguments is None else arguments))
+        # Otherwise a failure is told once, below.
+        logging.getLogger("fastlock").setLevel(
+            logging.WARNING if options.verbose else logging.ERROR
+        )
         status: int = SUBCOMMANDS[options.subcommand].main(options)
         print(end="", flush=True)
         return status

@@ -1,11 +1,11 @@
 """What the subcommands share: failing, options and tables."""
 
 import argparse
-import math
 import re
 import sys
 from collections.abc import Sequence
 
+from fastlock._durations import seconds_in
 from fastlock._errors import printable
 
 
@@ -26,14 +26,11 @@ def glob_escaped(text: str) -> str:
     return re.sub(r"[][*?\\]", r"\\\g<0>", text)
 
 
-def seconds_in(text: str) -> float:
+def duration_in(text: str) -> float:
     try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not seconds >= 0:
-        raise argparse.ArgumentTypeError(f"must be a number of seconds, such as 0.5, not {text!r}")
-    return seconds
+        return seconds_in(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{error}, not {text!r}") from None
 
 
 def count_in(text: str) -> int:
@@ -45,16 +42,18 @@ def count_in(text: str) -> int:
 def add_lease_option(parser: argparse.ArgumentParser, meaning: str) -> None:
     parser.add_argument(
         "--watchdog-lease",
-        type=seconds_in,
-        default=30,
-        metavar="SECONDS",
+        type=duration_in,
+        metavar="TIME",
         help=f"{meaning} (default: 30)",
     )
 
 
 def add_eviction_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--allow-eviction", action="store_true", help="accept a server that may evict held locks"
+        "--allow-eviction",
+        action="store_const",
+        const=True,
+        help="accept a server that may evict held locks",
     )
 
 

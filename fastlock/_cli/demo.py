@@ -19,19 +19,20 @@ import redis
 from fastlock._blocking import Client, Lock
 from fastlock._cli.common import Failure, add_eviction_option, count_in, print_table
 from fastlock._errors import FastlockError
+from fastlock._options import settings_of
 from fastlock._topology.address import Endpoint
-from fastlock._topology.address_parser import address_of
 from fastlock._topology.dial import redis_client
 from fastlock._topology.masters import TIMEOUT_S, Connection, Masters
 from fastlock.testing import RedisServer
 
+SUMMARY = "run a flash sale with no lock, with redis-py's lock and with fastlock"
 KEY_TTL_S = 3600  # So that a demo that is killed leaves nothing for good.
 
 
 @dataclass(frozen=True)
 class Sale:
     url: str = field(repr=False)
-    allow_eviction: bool
+    allow_eviction: bool | None
     master: Endpoint
     prefix: str
     lock_name: str
@@ -177,8 +178,9 @@ def main(options: argparse.Namespace) -> int:
     with ExitStack() as stack:
         # FASTLOCK_URL is passed over: it may well name a server that nobody wants loaded.
         url = _private_url(stack.enter_context) if options.url is None else options.url
-        address = address_of(url)
-        prefix, tag = f"{options.prefix}fastlock-demo:", f"{{{uuid.uuid4().hex}}}"
+        settings = settings_of(url, prefix=options.prefix)
+        address = settings.address
+        prefix, tag = f"{settings.prefix.decode()}fastlock-demo:", f"{{{uuid.uuid4().hex}}}"
         stock_key = f"{prefix}{tag}:stock"
         master = Masters(address).of(stock_key.encode())
         sale = Sale(url, options.allow_eviction, master, prefix, tag, stock_key, options.threads)

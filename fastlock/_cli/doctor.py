@@ -9,19 +9,20 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from fastlock._blocking import Client
-from fastlock._cli.common import Failure, add_lease_option, glob_escaped
+from fastlock._cli.common import Failure, add_eviction_option, add_lease_option, glob_escaped
 from fastlock._cli.rights import missing_rights
-from fastlock._core import lease_ms
 from fastlock._errors import FastlockError, UnsafeServer, printable
+from fastlock._options import settings_of
 from fastlock._topology import cluster, sentinel
 from fastlock._topology.address import Address, Endpoint
-from fastlock._topology.address_parser import address_of
 from fastlock._topology.dial import DirectConnection
 from fastlock._topology.errors import CommandDenied, ServerError
 from fastlock._topology.handshake import Handshake, shake_hands
 from fastlock._topology.masters import TIMEOUT_S, Masters
 from fastlock._topology.server_info import ServerInfo
+from fastlock._topology.settings import Settings
 
+SUMMARY = "check that a server is fit for locks, and say what to change"
 OLDEST_VERSION = (6, 2)
 ROUND_TRIPS = 21
 SLOW_ROUND_TRIP_S = 0.005
@@ -35,6 +36,7 @@ class Finding(NamedTuple):
 
 def describe(parser: argparse.ArgumentParser) -> None:
     add_lease_option(parser, "the clients' watchdog_lease, which a failover must fit into")
+    add_eviction_option(parser)
 
 
 def _version(info: dict[str, str]) -> Finding:
@@ -45,20 +47,26 @@ def _version(info: dict[str, str]) -> Finding:
     return Finding("ok", "version", f"{product} {version}")
 
 
-def _eviction(info: ServerInfo) -> Finding:
+def _eviction(info: ServerInfo, is_allowed: bool) -> Finding:
     if info.eviction == "possible":
         advice = "set maxmemory-policy to noeviction, or give locks a server of their own"
-        return Finding(
-            "FAIL", "eviction", f"{info['maxmemory_policy']} may evict held locks: {advice}"
-        )
+        text = f"{info['maxmemory_policy']} may evict held locks: {advice}"
+        return Finding("warn" if is_allowed else "FAIL", "eviction", text)
     if info.eviction == "unknown":
         advice = "see for yourself that maxmemory-policy is noeviction"
         return Finding("warn", "eviction", f"unknown, since the server hides it: {advice}")
     return Finding("ok", "eviction", "keys are never evicted")
 
 
-def _replicas(info: ServerInfo) -> Finding:
-    if online := sum(replica.online for replica in info.replicas):
+def _replicas(info: ServerInfo, wanted: int | None) -> Finding:
+    online = sum(replica.online for replica in info.replicas)
+    if wanted is not None and wanted > online:
+        advice = "add replicas, or leave that option out"
+        return Finding("FAIL", "replicas", f"{online} online, but replicas={wanted}: {advice}")
+    if wanted is not None and wanted < online:
+        text = f"{online} online, but with replicas={wanted} a failover can lose a lock"
+        return Finding("warn", "replicas", text)
+    if online:
         return Finding("ok", "replicas", f"{online} online, and each lock waits for all of them")
     if attached := len(info.replicas):
         return Finding("warn", "replicas", f"none of {attached} is online: let them finish syncing")
@@ -101,23 +109,27 @@ def _round_trip(connection: DirectConnection) -> Finding:
     return Finding("ok", "round trip", text)
 
 
-def _examine(endpoint: Endpoint, options: argparse.Namespace, name: str) -> Iterator[Finding]:
-    handshake, prefix = shake_hands(endpoint, TIMEOUT_S), options.prefix
+def _examine(endpoint: Endpoint, settings: Settings, name: str) -> Iterator[Finding]:
+    handshake, prefix = shake_hands(endpoint, TIMEOUT_S), settings.prefix.decode()
     info = handshake.info
     with handshake.connection as connection:
         yield Finding("ok", "reachable", "connected and logged in")
         yield _round_trip(connection)
         info.require_supported(endpoint)
         if info:
-            yield from (_version(info), _eviction(info), _replicas(info))
+            yield from (
+                _version(info),
+                _eviction(info, settings.allow_eviction),
+                _replicas(info, settings.replicas),
+            )
         else:
-            yield _eviction(info)
+            yield _eviction(info, settings.allow_eviction)
             yield Finding("warn", "replicas", "unknown, since INFO is refused")
         if not info.is_cluster_node:
             yield _batching(handshake, prefix.encode())
         elif info.replicas:
-            watchdog_lease_ms = lease_ms(options.watchdog_lease, "--watchdog-lease")
-            yield _failover(cluster.failover_advice(connection, None, watchdog_lease_ms))
+            stated_ms, lease_ms = settings.cluster_node_timeout_ms, settings.watchdog_lease_ms
+            yield _failover(cluster.failover_advice(connection, stated_ms, lease_ms))
         if handshake.hangs_up:  # It has no users, and would hang up on the probes.
             return
         key, key_rule = (prefix + name).encode(), f"~{glob_escaped(prefix)}*"
@@ -146,8 +158,14 @@ def _show(finding: Finding) -> bool:
 
 def main(options: argparse.Namespace) -> int:
     name = f"fastlock-doctor:{uuid.uuid4().hex}"
+    settings = settings_of(
+        options.url,
+        prefix=options.prefix,
+        watchdog_lease=options.watchdog_lease,
+        allow_eviction=options.allow_eviction,
+    )
+    address = settings.address
     try:
-        address = address_of(options.url)
         endpoints = Masters(address).endpoints
     except ServerError as error:
         raise Failure(f"{str(error).rstrip('.')}; check --url or FASTLOCK_URL") from None
@@ -155,14 +173,14 @@ def main(options: argparse.Namespace) -> int:
     for endpoint in endpoints:
         print(printable(str(endpoint)))
         try:
-            for finding in _examine(endpoint, options, name):
+            for finding in _examine(endpoint, settings, name):
                 failures += _show(finding)
         except ServerError as error:
             failures += _show(Finding("FAIL", "reachable", str(error)))
         except UnsafeServer as error:
             failures += _show(Finding("FAIL", "version", str(error)))
     if address.sentinels:
-        _show(_sentinel_failover(address, lease_ms(options.watchdog_lease, "--watchdog-lease")))
+        _show(_sentinel_failover(address, settings.watchdog_lease_ms))
     failures += _show(_trial(options, name))
     if failures:
         raise Failure(f"{failures} of the checks failed")

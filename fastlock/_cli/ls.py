@@ -13,10 +13,11 @@ from fastlock._cli.common import glob_escaped, print_table
 from fastlock._cli.readings import read_all
 from fastlock._kinds.census import Holder, LockInfo, read_lock, read_semaphore, with_processes
 from fastlock._kinds.semaphore import HOLDERS_KEY
-from fastlock._topology.address_parser import address_of
+from fastlock._options import settings_of
 from fastlock._topology.masters import Connection, Masters
 from fastlock._topology.processes import processes_on
 
+SUMMARY = "list the locks that are held, and who holds them"
 KEYS_PER_SCAN = 500
 HEADINGS = ["NAME", "KIND", "COUNT", "LEFT", "SINCE", "WAITERS", "HOLDER", "LABEL"]
 
@@ -86,10 +87,11 @@ def _record(name: str, lock: LockInfo) -> dict[str, Any]:
 
 
 def main(options: argparse.Namespace) -> int:
-    prefix = os.fsencode(options.prefix)
-    glob = os.fsencode(glob_escaped(options.prefix) + options.pattern)
+    settings = settings_of(options.url, prefix=options.prefix)
+    prefix = settings.prefix
+    glob = glob_escaped(prefix.decode()).encode() + os.fsencode(options.pattern)
     locks: dict[bytes, LockInfo] = {}
-    for endpoint in Masters(address_of(options.url)).endpoints:
+    for endpoint in Masters(settings.address).endpoints:
         with Connection(endpoint) as connection:
             locks |= _locks_on(connection, glob)
     named = [

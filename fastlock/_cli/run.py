@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import time
 from typing import cast
 
 from fastlock._blocking import Client
@@ -12,12 +13,14 @@ from fastlock._cli.common import (
     add_lease_option,
     complain,
     count_in,
-    seconds_in,
+    duration_in,
 )
 from fastlock._core import Hold, NamedTarget, make_options, max_label_bytes, run_blocking
 from fastlock._errors import Interrupted, LockLost, Unavailable
 from fastlock._kinds.plain import PLAIN
 from fastlock._kinds.semaphore import permit_target
+
+SUMMARY = "run a command while holding a lock: flock(1) across machines"
 
 
 def _exit_status(text: str) -> int:
@@ -27,13 +30,14 @@ def _exit_status(text: str) -> int:
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [OPTIONS] NAME -- COMMAND..."
+    parser.usage = "%(prog)s [OPTIONS] NAME [--] COMMAND..."
+    parser.epilog = "A TIME is in seconds, or has a unit: 200ms, 30s, 5m, 1h."
     add = parser.add_argument
-    add("name", metavar="NAME", help="the lock's name")
+    add("words", nargs=argparse.REMAINDER, metavar="NAME COMMAND", help="a lock, and what to run")
+    add("-c", "--command", dest="script", metavar="TEXT", help="run this with the shell")
+    add("-x", "-e", "--exclusive", action="store_true", help="the default")
     add("-n", "--nonblock", "--nb", action="store_true", help="fail rather than wait")
-    add(
-        "-w", "--wait", "--timeout", type=seconds_in, metavar="SECONDS", help="wait at most so long"
-    )
+    add("-w", "--wait", "--timeout", type=duration_in, metavar="TIME", help="wait at most so long")
     add(
         *("-E", "--conflict-exit-code"),
         type=_exit_status,
@@ -43,20 +47,37 @@ def describe(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--min-hold",
-        type=seconds_in,
-        metavar="SECONDS",
+        type=duration_in,
+        metavar="TIME",
         help="keep the name taken for so long from the start, even if the command ends sooner",
     )
     add(
         "--max-hold",
-        type=seconds_in,
-        metavar="SECONDS",
+        type=duration_in,
+        metavar="TIME",
         help="stop renewing after so long, which ends the command when the lease runs out",
     )
     add("--permits", type=count_in, metavar="N", help="let up to N commands run, as a semaphore")
     add("--fenced", action="store_true", help="give the command a fencing token in FASTLOCK_TOKEN")
     add_lease_option(parser, "how long the lock outlasts a machine that dies")
     add_eviction_option(parser)
+
+
+def read_name_and_command(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
+    """Options can stand on both sides of the name. From the command on, no word is ours."""
+    if options.words[:1] == ["--"]:
+        del options.words[0]
+    if not options.words:
+        parser.error("no lock name: write 'fastlock run NAME COMMAND...'")
+    options.name, *rest = options.words
+    words = rest if rest[:1] == ["--"] else parser.parse_args(rest, options).words
+    options.command = words[1:] if words[:1] == ["--"] else words
+    if options.script is not None:
+        if options.command:
+            parser.error("-c takes the whole command as one argument: put it in quotes")
+        options.command = [os.environ.get("SHELL") or "/bin/sh", "-c", options.script]
+    if not options.command:
+        parser.error("no command to run: write 'fastlock run NAME COMMAND...'")
 
 
 def _label_of(program: str) -> str:
@@ -89,11 +110,15 @@ def main(options: argparse.Namespace) -> int:
         watchdog_lease=options.watchdog_lease,
         allow_eviction=options.allow_eviction,
     ) as client:
+        started_s = time.monotonic()
         try:
             job = _target(client, options).acquire(acquire_options)
             hold = cast(Hold | None, run_blocking(job))
         except Interrupted:
             return 128 + signals.first
+        if options.verbose:
+            outcome = f"running {options.command[0]} under lock" if hold else "gave up on busy lock"
+            complain(f"{outcome} {options.name!r}, after {time.monotonic() - started_s:.3f} s")
         if hold is None:
             return int(options.conflict_exit_code)
         if options.fenced:

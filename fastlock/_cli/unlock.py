@@ -12,20 +12,21 @@ from fastlock._kinds import plans
 from fastlock._kinds.census import LockInfo, field_of, read_lock, read_semaphore
 from fastlock._kinds.definition import kinds
 from fastlock._kinds.read_write import WRITER_SUFFIX
-from fastlock._topology.address_parser import address_of
 from fastlock._topology.masters import Connection, Masters
+
+SUMMARY = "break a lock, whoever holds it, and wake its waiters"
 
 
 def describe(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", metavar="NAME", help="the lock's name, which is not a pattern")
-    add("--force", action="store_true", help="break every hold, though its holder may be at work")
+    add("-f", "--force", action="store_true", help="break every hold, though it may be at work")
     add("--owner", help="break only this hold, as 'fastlock ls --json' names it")
 
 
-def _look_up(options: argparse.Namespace) -> LockInfo | None:
-    key = (options.prefix + options.name).encode()
-    with Connection(Masters(address_of(options.url)).of(key)) as connection:
+def _look_up(client: Client, name: str) -> LockInfo | None:
+    key = client._settings.prefix + name.encode()
+    with Connection(Masters(client._settings.address).of(key)) as connection:
         for reading in (read_lock, read_semaphore):
             if found := read_all(connection, {key: reading(key)}):
                 return found[key]
@@ -58,8 +59,8 @@ def main(options: argparse.Namespace) -> int:
         raise Failure(f"the holder of {name!r} may still be at work: add --force", os.EX_USAGE)
     with Client(options.url, prefix=options.prefix, allow_eviction=True) as client:
         if options.owner is None:
-            _break_all(client, name, _look_up(options))
+            _break_all(client, name, _look_up(client, name))
         else:
-            _break_one(client, name, _look_up(options), options.owner)
+            _break_one(client, name, _look_up(client, name), options.owner)
     print(f"unlocked {name!r}")
     return 0

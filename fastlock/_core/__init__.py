@@ -3,6 +3,7 @@
 from fastlock._core.api.acquire import Busy, NamedTarget, target_of
 from fastlock._core.api.bulk import AcquireMany, ReleaseMany, at_most
 from fastlock._core.api.calls import Close, Evict, Pause, Promise, Query
+from fastlock._core.api.ending import Detach
 from fastlock._core.api.guarded import Read
 from fastlock._core.api.handles import AsyncHold, Hold
 from fastlock._core.api.hold import BaseHold
@@ -28,6 +29,7 @@ from fastlock._core.api.options import (
 from fastlock._core.api.release import Extend, quiet_release
 from fastlock._core.api.session import Session, close_in_children, close_private
 from fastlock._core.api.target import ClientCore, Target, checked_name
+from fastlock._core.api.tracing import acquire_job, set_tracer, traced
 from fastlock._core.engine.events import EventKind
 from fastlock._core.engine.metrics import (
     METRICS_BUCKET_COUNT,

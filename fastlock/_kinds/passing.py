@@ -8,6 +8,7 @@ from fastlock._core import (
     ClientCore,
     Interrupt,
     NamedTarget,
+    acquire_job,
     make_options,
 )
 from fastlock._errors import Interrupted, Unavailable
@@ -77,7 +78,7 @@ class Candidacy:
             yield [pause(client, BETWEEN_TERMS_NS)]
         while True:
             try:
-                term = yield from run(self._target.acquire(self._options()))
+                term = yield from run(acquire_job(self._target, self._options()))
                 self._has_led = True
                 return term
             except Interrupted:

@@ -2,8 +2,7 @@
 
 local function acquire(op)
   local left = call('pttl', op.name)
-  if left == -2 or has_field(op.name, op.field) then return grant(op) end
-  return busy(left)
+  return left ~= -2 and refusal_behind(op, left) or grant(op)
 end
 
 local function release(op)

@@ -10,12 +10,11 @@ for op = 1, #KEYS do
     call('hset', name, field, '1')
     call('pexpire', name, lease)
     answers[op] = 1
-  elseif on_hash('hexists', name, field) == 1 then
-    -- Sent twice. It must write again, or WAIT would have nothing to wait for.
-    call('pexpire', name, math.max(left, tonumber(lease)))
-    answers[op] = 1
   else
-    answers[op] = -2 - left
+    local own = on_hash('hexists', name, field)
+    -- If it was sent twice it must write again, or WAIT would have nothing to wait for.
+    if own == 1 then call('pexpire', name, math.max(left, tonumber(lease))) end
+    answers[op] = own == 1 and 1 or -2 - (own and left or math.min(left, POLL_MS))
   end
 end
 return #KEYS == 1 and answers[1] or answers

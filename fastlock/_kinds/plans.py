@@ -24,6 +24,7 @@ from fastlock._core import (
     monotonic_ns,
 )
 from fastlock._errors import NotOwner, Unavailable
+from fastlock._kinds.plain import PLAIN
 from fastlock._types import MS
 
 T = TypeVar("T")
@@ -31,6 +32,7 @@ Plan: TypeAlias = Generator[list[Job[Any]], None, T]
 Attempt: TypeAlias = Job[BaseHold | None]
 
 MAX_FORCE_TRIES = 16
+SPREAD_PING_NAMES = 512
 OUTAGE_PAUSE_NS = 100 * MS
 
 
@@ -124,6 +126,19 @@ def hold_count(target: Target, owner: Owner) -> Plan[int]:
 
 def is_owned(target: Target, owner: Owner) -> Plan[bool]:
     return (yield from hold_count(target, owner)) > 0
+
+
+def ping(client: ClientCore) -> Plan[bool]:
+    """Where names are spread over several servers, enough are asked about to reach them all."""
+    for count in (1, SPREAD_PING_NAMES):
+        names = (f"fastlock-probe:{number}" for number in range(count))
+        jobs = [Query(NamedTarget(client, name, PLAIN), Verb.INSPECT) for name in names]
+        yield from run_all(jobs)
+        for job in jobs:
+            job.result()
+        if client._session().shares_calls:
+            break
+    return True
 
 
 def jobs_of(plans: Iterable[Plan[T]]) -> list[Job[T]]:

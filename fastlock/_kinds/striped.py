@@ -44,6 +44,8 @@ os.register_at_fork(after_in_child=_random.seed)
 
 
 class AnyStripe(Target):
+    kind_name = "stripe"
+
     def __init__(self, client: ClientCore, name: str, stripes: int) -> None:
         super().__init__(client, name, name)
         self._stripes = [
@@ -83,6 +85,9 @@ class BaseStripedLock(Generic[LockT]):
         self._client = client
         self._lock_class = lock_class
         checked_name(f"{name}:segment{stripes - 1}", "a stripe's name")
+
+    def __repr__(self) -> str:
+        return f"<StripedLock {self.name!r} ({self.stripes} stripes)>"
 
     def for_key(self, key: str | bytes | int | UUID) -> LockT:
         """The lock of the key's stripe: the CRC-32 of its text, modulo `stripes`."""

@@ -1,7 +1,8 @@
-"""Reads an address from a URL or a redis-py client. No I/O."""
+"""Reads an address from a URL, or a client or pool of redis-py or valkey-py. No I/O."""
 
 import inspect
 import os
+import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,23 +10,26 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import redis
-import redis.asyncio
 
 from fastlock._topology.address import Address, Endpoint
 from fastlock._topology.private_api import (
     PoolSetup,
     cluster_setup,
     connection_maker,
+    is_a,
+    library_of,
     parse_url,
+    pool_of,
     pool_setup,
     sentinel_setup,
 )
+from fastlock._topology.url_options import split_options
 from fastlock._types import Server
 
 DEFAULT_URL = "redis://localhost:6379/0"
 SENTINEL_PORT = 26379
 URL_FORMS = (
-    "redis://[[user]:password@]host[:port][/db], rediss://... for TLS, unix:///path or "
+    "host:port, redis://[[user]:password@]host[:port][/db], rediss://... for TLS, unix:///path or "
     "redis+sentinel://host:port,host:port/service"
 )
 
@@ -46,29 +50,41 @@ def address_of(server: Server | None) -> Address:
     return address._replace(seeds=named(address.seeds), sentinels=named(address.sentinels))
 
 
-def _read(server: Server | None) -> Address:
+def options_in(server: Server | None) -> dict[str, Any]:
+    """The client's options that its URL gives."""
+    server = _or_default(server)
+    return split_options(server.strip())[1] if isinstance(server, str) else {}
+
+
+def _or_default(server: Server | None) -> Server:
     if server is None:
         server = os.environ.get("FASTLOCK_URL", DEFAULT_URL)
         if not server.strip():
             raise ValueError(f"FASTLOCK_URL is empty: give it a URL, such as {DEFAULT_URL}")
+    return server
+
+
+def _read(server: Server | None) -> Address:
+    server = _or_default(server)
     if isinstance(server, str):
-        return _from_url(server.strip())
-    if isinstance(server, redis.RedisCluster | redis.asyncio.RedisCluster):
+        return _from_url(_with_scheme(split_options(server.strip())[0]))
+    if is_a(type(server), "RedisCluster", "ValkeyCluster"):
         cluster = cluster_setup(server)
         login = _endpoint_of_pool(cluster.pool)
         return Address(tuple(login.at(*seed) for seed in cluster.seeds), remap=cluster.remap)
-    if not isinstance(server, redis.Redis | redis.asyncio.Redis):
+    if not is_a(type(server), "Redis", "Valkey", "ConnectionPool"):
         raise TypeError(
-            f"server must be a URL or a redis-py client, not {type(server).__name__}; "
-            "from a Sentinel, pass master_for(service)"
+            "server must be a URL, or a client or ConnectionPool of redis-py or valkey-py, not "
+            f"{type(server).__name__}; from a Sentinel, pass master_for(service)"
         )
-    sentinel = sentinel_setup(server)
+    pool = pool_of(server)
+    sentinel = sentinel_setup(pool)
     if sentinel is None:
-        return Address((_endpoint_of_pool(pool_setup(server)),))
+        return Address((_endpoint_of_pool(pool_setup(pool)),))
     if not sentinel.is_master:
         raise ValueError("locks live on the master: pass master_for(service), not slave_for")
     return Address(
-        seeds=(_endpoint_of_pool(pool_setup(server)),),
+        seeds=(_endpoint_of_pool(pool_setup(pool)),),
         sentinels=tuple(map(_endpoint_of_pool, sentinel.sentinels)),
         service=sentinel.service,
         forced_master_host=sentinel.forced_master_host,
@@ -78,13 +94,9 @@ def _read(server: Server | None) -> Address:
 
 def _endpoint_of_pool(pool: PoolSetup) -> Endpoint:
     endpoint = _endpoint(pool.settings)
-    if not _is_from_redis_py(connection_maker(pool.pool_class)):
+    if not library_of(connection_maker(pool.pool_class)):
         raise _CannotHonour(f"the make_connection of {pool.pool_class.__name__}")
     return endpoint
-
-
-def _is_from_redis_py(code: Any) -> bool:
-    return str(getattr(code, "__module__", "")).partition(".")[0] == "redis"
 
 
 class _CannotHonour(ValueError):
@@ -97,16 +109,18 @@ class _CannotHonour(ValueError):
 
 def _refuse_what_cannot_be_honoured(given: Mapping[str, Any]) -> None:
     connection_class = given.get("connection_class", redis.Connection)
-    if not _is_from_redis_py(connection_class):
+    if not library_of(connection_class):
         name = getattr(connection_class, "__name__", type(connection_class).__name__)
         raise _CannotHonour(f"connection_class={name}")
-    if given.get("redis_connect_func") is not None:
-        raise _CannotHonour("redis_connect_func")
+    for name in ("redis_connect_func", "valkey_connect_func"):
+        if given.get(name) is not None:
+            raise _CannotHonour(name)
     if (provider := given.get("credential_provider")) is not None:
         ask = getattr(type(provider), "get_credentials", None)
-        if ask in (None, redis.CredentialProvider.get_credentials) or (
-            inspect.iscoroutinefunction(ask)
-        ):
+        is_abstract = ask is None or (
+            library_of(ask) and ask.__qualname__ == "CredentialProvider.get_credentials"
+        )
+        if is_abstract or inspect.iscoroutinefunction(ask):
             raise _CannotHonour("a credential_provider with no blocking get_credentials()")
     for name, value in given.items():
         if name.startswith("ssl_") and name not in TLS_SETTINGS and value is not None:
@@ -115,8 +129,8 @@ def _refuse_what_cannot_be_honoured(given: Mapping[str, Any]) -> None:
 
 def _endpoint(given: Mapping[str, Any]) -> Endpoint:
     _refuse_what_cannot_be_honoured(given)
-    encrypted = bool(given.get("ssl")) or issubclass(
-        given.get("connection_class", object), redis.SSLConnection | redis.asyncio.SSLConnection
+    encrypted = bool(given.get("ssl")) or is_a(
+        given.get("connection_class", object), "SSLConnection"
     )
     copied = COPIED_SETTINGS | (set() if given.get("path") else TCP_SETTINGS)
     settings = {
@@ -134,6 +148,15 @@ def _endpoint(given: Mapping[str, Any]) -> Endpoint:
         settings.pop("socket_keepalive_options", None)
     host, port = given.get("host", "localhost"), int(given.get("port", 6379))
     return Endpoint(host, port, given.get("path"), encrypted, settings)
+
+
+def _with_scheme(url: str) -> str:
+    """One of redis-py's, for valkey://, host:port and a socket's path too."""
+    if url.startswith("/"):
+        return f"unix://{url}"
+    if "://" in url.partition("?")[0] or re.match(r"[0-9]*[?]", url):  # A bare number is no host.
+        return re.sub(r"(?i)^valkey", "redis", url)
+    return f"redis://{url}"
 
 
 def _from_url(url: str) -> Address:

@@ -1,4 +1,4 @@
-"""Every use of a private or undocumented interface of redis-py, `ssl` and gevent's sockets.
+"""Every use of a private or undocumented interface of redis-py, Django, `ssl` and gevent.
 
 Each goes through `_require`, so that a library which has changed is named with its version,
 instead of a setting being ignored or a connection failing without a reason.
@@ -8,10 +8,10 @@ import inspect
 import socket
 import sys
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import redis
-import redis.asyncio
 import redis.crc
 
 from fastlock._errors import IncompatibleLibrary
@@ -22,7 +22,7 @@ Remap: TypeAlias = Callable[[tuple[str, int]], tuple[str, int]]
 def _version_of(library: str) -> str:
     if library == "Python":
         return sys.version.split()[0]
-    return str(sys.modules[library.removesuffix("-py")].__version__)
+    return str(sys.modules[library.removesuffix("-py").lower()].__version__)
 
 
 def _require(owner: object, name: str, library: str = "redis-py") -> Any:
@@ -37,11 +37,37 @@ def parse_url(url: str) -> dict[str, Any]:
     return dict(_require(redis.connection, "parse_url")(url))
 
 
+@cache
+def names_in_urls() -> frozenset[str]:
+    """Those that redis-py takes from a URL's query."""
+    connections = (*redis.SSLConnection.__mro__[:-1], redis.UnixDomainSocketConnection)
+    takers: tuple[Any, ...] = (
+        *connections,
+        redis.BlockingConnectionPool,
+        redis.Redis,
+        redis.RedisCluster,
+    )
+    names = {name for one in takers for name in inspect.signature(one.__init__).parameters}
+    parsed = _require(redis.connection, "URL_QUERY_ARGUMENT_PARSERS")
+    return frozenset(names - {"self", "args", "kwargs", "connection_kwargs"} | parsed.keys())
+
+
 def key_slot(key: bytes) -> int:
     return int(_require(redis.crc, "key_slot")(key))
 
 
 # Reading a user's client.
+
+
+def library_of(code: object) -> str | None:
+    """Which of redis-py and its fork valkey-py a class or function is from, by its package."""
+    package = str(getattr(code, "__module__", "")).partition(".")[0]
+    return package if package in ("redis", "valkey") else None
+
+
+def is_a(given: type, *names: str) -> bool:
+    """Whether it derives from a class of either library, blocking or asyncio, with such a name."""
+    return any(library_of(one) and one.__name__ in names for one in given.__mro__)
 
 
 class PoolSetup(NamedTuple):
@@ -63,8 +89,13 @@ class SentinelSetup(NamedTuple):
     min_other_sentinels: int
 
 
-def pool_setup(client: redis.Redis | redis.asyncio.Redis) -> PoolSetup:
-    pool = _require(client, "connection_pool")
+def pool_of(client_or_pool: object) -> object:
+    if is_a(type(client_or_pool), "ConnectionPool"):
+        return client_or_pool
+    return _require(client_or_pool, "connection_pool")
+
+
+def pool_setup(pool: object) -> PoolSetup:
     settings = dict(_require(pool, "connection_kwargs"))
     settings["connection_class"] = _require(pool, "connection_class")
     return PoolSetup(settings, type(pool))
@@ -75,14 +106,15 @@ def connection_maker(pool_class: type) -> object:
     return _require(pool_class, "make_connection")
 
 
-def cluster_setup(client: redis.RedisCluster | redis.asyncio.RedisCluster) -> ClusterSetup:
+def cluster_setup(client: object) -> ClusterSetup:
     manager = _require(client, "nodes_manager")
     pool_class, connect = redis.ConnectionPool, None
-    if isinstance(client, redis.RedisCluster):  # The asyncio one takes neither from its user.
+    if hasattr(client, "__enter__"):  # The asyncio one takes neither from its user.
         pool_class = _require(manager, "connection_pool_class")
         connect = _require(client, "user_on_connect_func")
     # The client puts a function of its own there, which calls the user's and picks replicas.
     settings = {**_require(manager, "connection_kwargs"), "redis_connect_func": connect}
+    settings.pop("valkey_connect_func", None)
     nodes = _require(manager, "startup_nodes").values()
     return ClusterSetup(
         PoolSetup(settings, pool_class),
@@ -91,23 +123,26 @@ def cluster_setup(client: redis.RedisCluster | redis.asyncio.RedisCluster) -> Cl
     )
 
 
-def sentinel_setup(client: redis.Redis | redis.asyncio.Redis) -> SentinelSetup | None:
-    """None if the client did not come from a Sentinel."""
-    pool = _require(client, "connection_pool")
-    pool_classes = (redis.SentinelConnectionPool, redis.asyncio.SentinelConnectionPool)
-    if not (isinstance(pool, pool_classes) or hasattr(pool, "sentinel_manager")):
+def sentinel_setup(pool: object) -> SentinelSetup | None:
+    """None if the pool did not come from a Sentinel."""
+    if not (is_a(type(pool), "SentinelConnectionPool") or hasattr(pool, "sentinel_manager")):
         return None
     manager = _require(pool, "sentinel_manager")
     forced_master_host = getattr(manager, "_force_master_ip", None)
     if "force_master_ip" in inspect.signature(type(manager)).parameters:  # Not in redis-py 5.
         forced_master_host = _require(manager, "_force_master_ip")
     return SentinelSetup(
-        sentinels=[pool_setup(one) for one in _require(manager, "sentinels")],
+        sentinels=[pool_setup(pool_of(one)) for one in _require(manager, "sentinels")],
         service=_require(pool, "service_name"),
         is_master=_require(pool, "is_master"),
         forced_master_host=forced_master_host,
         min_other_sentinels=_require(manager, "min_other_sentinels"),
     )
+
+
+def client_of_django_cache(backend: object) -> Any:
+    """The redis-py client to which Django's own Redis cache writes."""
+    return _require(_require(backend, "_cache", "Django"), "get_client", "Django")(write=True)
 
 
 # Making a connection, and taking its socket.

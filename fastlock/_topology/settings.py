@@ -8,6 +8,7 @@ from fastlock._topology.address import Address
 class Settings(NamedTuple):
     address: Address
     watchdog_lease_ms: int
+    max_hold_ns: int
     timeout_ns: int
     retry_interval_ns: int
     replicas: int | None  # None: "auto".

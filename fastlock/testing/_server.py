@@ -30,6 +30,8 @@ _PASSWORD_OPTION = re.compile(r"--.*(pas|auth$)")
 # Leads the server's process group. Its input ends when the creator does, even by SIGKILL.
 _REAPER = 'trap "" HUP; read -r _; rm -rf -- "$1"; kill -s KILL 0'
 
+reserved_places: set[str] = set()  # The host:port of each server of this process.
+
 
 def claim_port() -> socket.socket:
     """Return a UDP socket whose port number is free for TCP.
@@ -164,6 +166,8 @@ class RedisServer:
         self._cleanup = cleanup = contextlib.ExitStack()
         atexit.register(self.close)
         self.port = cleanup.enter_context(claim_port()).getsockname()[1]
+        reserved_places.add(place := f"{self.host}:{self.port}")
+        cleanup.callback(reserved_places.discard, place)
         self.directory = Path(tempfile.mkdtemp(prefix="fastlock-"))
         cleanup.callback(shutil.rmtree, self.directory, ignore_errors=True)
         # A process group apart from the creator's is out of reach of the terminal's Ctrl-C.

@@ -8,13 +8,17 @@ import pytest
 
 import fastlock
 from fastlock._core import Close, run_blocking
+from fastlock.testing._redirection import redirected
 from fastlock.testing._server import RedisServer
 
 
 @pytest.fixture
 def fastlock_server() -> Iterator[RedisServer]:
-    """An empty real server for this test alone."""
-    with RedisServer() as server:
+    """An empty real server for this test alone.
+
+    Meanwhile it serves the clients that were made earlier, as at import, or with no server named.
+    """
+    with RedisServer() as server, redirected(server.url, is_total=False):
         yield server
 
 
@@ -23,6 +27,13 @@ def fastlock_url(fastlock_server: RedisServer, monkeypatch: pytest.MonkeyPatch) 
     """The server's URL, which is also put in FASTLOCK_URL."""
     monkeypatch.setenv("FASTLOCK_URL", fastlock_server.url)
     return fastlock_server.url
+
+
+@pytest.fixture
+def fastlock_isolated(fastlock_server: RedisServer, fastlock_url: str) -> Iterator[RedisServer]:
+    """The same server, which every client uses for this test, whatever it was given."""
+    with redirected(fastlock_url, is_total=True):
+        yield fastlock_server
 
 
 @pytest.fixture

@@ -55,3 +55,4 @@ cdef class Pause(Call):
 @cython.final
 cdef class Close(Call):
     cdef ClientCore client
+    cdef bint releases_holds

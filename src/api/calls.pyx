@@ -121,8 +121,9 @@ cdef class Pause(Call):
 
 @cython.final
 cdef class Close(Call):
-    def __cinit__(self, ClientCore client not None):
+    def __cinit__(self, ClientCore client not None, bint releases_holds=False):
         self.client = client
+        self.releases_holds = releases_holds
 
     cdef bint only_gives_up(self) noexcept:
         return True
@@ -132,7 +133,7 @@ cdef class Close(Call):
             return True
         if self.request == NULL:
             self.handle = self.client.session()
-            self.handle.begin_closing()
+            self.handle.begin_closing(self.releases_holds)
             if current_thread_role() != CALLING:
                 return True
             self.request = stage_await_close(self.handle.engine, self.use(waiter))

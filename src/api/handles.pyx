@@ -26,10 +26,9 @@ cdef BaseHold make_hold(Target target, Session session, AcquireOptions options):
     hold.renew_until_ns = 0 if options.lease_ms else NEVER
     if options.awaited and not options.cancel_on_lost:
         hold.get_extras().spares_body = True
-    if options.on_lost is not None or options.min_hold_ns:
+    if options.on_lost is not None:
         hold.get_extras().on_lost = options.on_lost
         hold.extras.loop = options.loop
-        hold.extras.min_hold_ns = options.min_hold_ns
     if options.is_term:
         hold.get_extras().ends_term = options.interrupt
     if options.lease_ms and target.has_lock_object:

@@ -25,9 +25,9 @@ cdef class Members:
 cdef class Extras:
     cdef object on_lost
     cdef object loop
+    cdef object trace  # Of its acquire, which is told of a loss.
     cdef object stripe
     cdef int64_t token
-    cdef int64_t min_hold_ns
     cdef Members members  # In place of a grant.
     cdef object whole_ref  # The composite hold of which this is a member.
     cdef Target taken_through  # For a fixed lease that a lock object took.
@@ -53,6 +53,7 @@ cdef class BaseHold(Level):
     cdef note_block(self, object frame)
     cdef close(self)
     cdef wake_watchers(self)
+    cdef trace_loss(self)
     cdef cancel_body_soon(self)
     cdef int64_t remaining_ns(self) except -1
     cdef int64_t members_remaining_ns(self) except -1

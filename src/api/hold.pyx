@@ -7,6 +7,7 @@ from fastlock._core.api.session cimport LOSS_REASONS, Session
 from contextlib import suppress
 
 from fastlock._errors import FastlockError, LockLost, NotOwner
+from fastlock._log import log
 
 
 cdef class Members:
@@ -93,6 +94,8 @@ cdef class BaseHold(Level):
         cdef Extras extras = self.extras
         if extras is None:
             return
+        if extras.trace is not None:
+            self.trace_loss()
         if extras.on_lost is not None:
             (<Session>self.handle).tell(extras.on_lost, self, extras.loop)
         if extras.watchers:
@@ -101,6 +104,14 @@ cdef class BaseHold(Level):
         cdef BaseHold whole = self.whole()
         if whole is not None:
             whole.review_members()
+
+    cdef trace_loss(self):
+        trace, self.extras.trace = self.extras.trace, None
+        try:
+            if trace is not None:
+                trace.note_loss(self.name, str(self.not_held_error()))
+        except Exception:
+            log.exception("fastlock could not trace the loss of lock %r", self.name)
 
     cdef cancel_body_soon(self):
         task = self.extras.task  # Once, since its block may end at any call.

@@ -8,6 +8,7 @@ from fastlock._core.runtime.tasks cimport READY, make_resumable, run_awaited
 from fastlock._core.api.options cimport make_options
 from fastlock._core.api.target cimport refuse_second_init, uninitialised_error
 from fastlock._core.api.release cimport exit_job
+from fastlock._core.api.tracing cimport acquire_job
 
 from asyncio import current_task
 
@@ -58,7 +59,9 @@ cdef class BaseLock:
         return self.get_target().name
 
     def __repr__(self):
-        return f"<{type(self).__name__} {self.name!r}>"
+        target = self.get_target()
+        fenced = ", fenced" if getattr(target, "fenced", False) else ""
+        return f"<{type(self).__name__} {target.name!r} ({target.kind_name}{fenced})>"
 
     cdef Release unlock_job(self):
         cdef Release job = Release.__new__(Release)
@@ -110,15 +113,15 @@ cdef class BlockingLock(BaseLock):
         self, *, wait=None, lease=None, max_hold=None, on_lost=None, interrupt=None, label=None
     ):
         """Take the lock and return its Hold. Raises LockTimeout if it is busy for all of `wait`."""
-        return run_blocking(self.get_target().acquire(
-            make_options(False, wait, lease, max_hold, on_lost, interrupt, False, True, None, label)
-        ))
+        return run_blocking(acquire_job(self.get_target(), make_options(
+            False, wait, lease, max_hold, on_lost, interrupt, False, True, None, label
+        )))
 
     def try_lock(
         self, *, wait=0, lease=None, max_hold=None, on_lost=None, interrupt=None, label=None
     ):
         """Take the lock and return its Hold, or None if it is busy for all of `wait`."""
-        return run_blocking(self.get_target().acquire(make_options(
+        return run_blocking(acquire_job(self.get_target(), make_options(
             False, wait, lease, max_hold, on_lost, interrupt, False, False, None, label
         )))
 
@@ -128,7 +131,7 @@ cdef class BlockingLock(BaseLock):
 
     @cython.binding(False)
     def __enter__(self):
-        hold = run_blocking(self.get_target().acquire(block_options(False)))
+        hold = run_blocking(acquire_job(self.get_target(), block_options(False)))
         self.open_block(hold, calling_frame())
         return hold
 
@@ -171,7 +174,7 @@ cdef class Acquisition(Operation):
 
 
 cpdef Acquisition await_acquisition(Target target, AcquireOptions options):
-    cdef Job job = target.acquire(options)
+    cdef Job job = acquire_job(target, options)
     cdef Acquisition acquisition = Acquisition.__new__(Acquisition)
     acquisition.job = job
     acquisition.options = options

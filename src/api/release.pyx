@@ -78,9 +78,8 @@ cdef class Release(HoldCall):
             self.members = hold.extras.members.release(waiter)
             waiter.wake()  # It may have nothing left to wait for.
             return True
-        cdef int64_t min_hold_ns = 0 if hold.extras is None else hold.extras.min_hold_ns
         hold.close()
-        self.request = stage_release(self.handle.engine, self.use(waiter), hold.grant, min_hold_ns)
+        self.request = stage_release(self.handle.engine, self.use(waiter), hold.grant)
         return True
 
     cpdef abandon(self):

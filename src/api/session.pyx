@@ -91,6 +91,10 @@ cdef class Session(EngineHandle):
         running_sessions.add(self)
 
     @property
+    def is_running(self):
+        return self in running_sessions
+
+    @property
     def shares_calls(self):
         return shares_calls(self.engine)
 
@@ -177,9 +181,9 @@ cdef class Session(EngineHandle):
         set_routes(self.engine, <Route*>table.data, table.size // sizeof(Route))
         buffer_free(&table)
 
-    def begin_closing(self):
+    def begin_closing(self, bint releases_holds=False):
         if not self.is_inherited():
-            engine_begin_closing(self.engine)
+            engine_begin_closing(self.engine, releases_holds)
 
     def finish_closing(self):
         cdef Engine* engine = self.engine

@@ -32,7 +32,7 @@ cdef class ClientCore:
     # The lock belongs to a real thread, so no greenlet, finalizer or signal handler can wait for
     # the thread that it runs on. One that comes in midway starts a session of its own.
     cdef start_once(self)
-    cdef int group_of(self, str name) except -1
+    cpdef int _group_of(self, str name) except -1
 
 
 cdef class Target:

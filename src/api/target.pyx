@@ -36,11 +36,10 @@ cdef object uninitialised_error(object instance):
 
 
 cdef class ClientCore:
-    def __init__(self, bytes prefix, tuple groups, str place, int64_t max_hold_ns):
+    def __init__(self, bytes prefix, tuple groups, int64_t max_hold_ns):
         refuse_second_init(self, self.start_locks is not None)
         self.start_locks = {}
         self.max_hold_ns = max_hold_ns
-        self._place = place
         self.prefix = prefix
         self.groups = tuple([(group, group + ":") for group in groups])
 
@@ -51,6 +50,12 @@ cdef class ClientCore:
         if not self.has_session():
             self.start_once()
         return self.started
+
+    def _swap_session(self, str place, Session session):
+        """Returns the one that it had. With None, the next call starts one."""
+        self._place = place
+        session, self.started = self.started, session
+        return session
 
     def _server_marks(self):
         raise NotImplementedError
@@ -74,7 +79,7 @@ cdef class ClientCore:
                     session.place = self._place
                     self.started = session
 
-    cdef int group_of(self, str name) except -1:
+    cpdef int _group_of(self, str name) except -1:
         for index, (group, stem) in enumerate(self.groups, 1):
             if name.startswith(<str>stem) or name == group:
                 return index
@@ -137,7 +142,7 @@ cdef class KeyTarget(Target):
         self.kind = kind
         self.reentrant = reentrant
         self.lock.kind = kind.record
-        self.lock.metric_group = client.group_of(name) if client.groups else 0
+        self.lock.metric_group = client._group_of(name) if client.groups else 0
 
     def __dealloc__(self):
         deallocate(self.lock.name)
@@ -147,6 +152,10 @@ cdef class KeyTarget(Target):
         if self.lock.name == NULL:
             raise uninitialised_error(self)
         return name_bytes(self.lock.name)[:name_size(self.lock.name)]
+
+    @property
+    def kind_name(self):
+        return self.kind.name
 
     @property
     def fenced(self):

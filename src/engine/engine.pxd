@@ -101,9 +101,9 @@ cdef void engine_set_meter(Engine* engine, int group, Meter meter) noexcept nogi
 # Start its thread. Returns 0, or an errno.
 cdef int engine_start(Engine* engine) noexcept nogil
 
-# End all waits, and report all holds lost; their keys are left to expire. Releases under way get a
-# moment to finish, and ENGINE_STOPPED follows.
-cdef void engine_begin_closing(Engine* engine) noexcept nogil
+# End all waits, and report all holds lost; their keys are released, or else left to expire.
+# Releases under way get a moment to finish, and ENGINE_STOPPED follows.
+cdef void engine_begin_closing(Engine* engine, bint releases_holds) noexcept nogil
 
 # Once, after engine_begin_closing, and without the GIL. It answers each AWAIT_CLOSE.
 cdef void engine_join(Engine* engine) noexcept nogil
@@ -153,10 +153,8 @@ cdef Request* stage_reentry(
     Engine* engine, Caller* caller, Grant* grant, LeaseSpec* lease
 ) noexcept nogil
 
-# Release one level. The name stays taken until `min_hold_ns` after it was won.
-cdef Request* stage_release(
-    Engine* engine, Caller* caller, Grant* grant, int64_t min_hold_ns
-) noexcept nogil
+# Release one level.
+cdef Request* stage_release(Engine* engine, Caller* caller, Grant* grant) noexcept nogil
 
 # The request takes `commands` over. A commit that has released answers ANSWER_COMMITTED.
 cdef Request* stage_commands(

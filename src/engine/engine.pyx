@@ -15,7 +15,7 @@ from fastlock._core.base.buffer cimport buffer_free, put
 from fastlock._core.base.wakeup cimport thread_queue, wakeup_signal
 from fastlock._core.engine.types cimport (
     ACQUIRE, AWAIT_CLOSE, CLIENT_ID_BYTES, COMMANDING, COMMIT, DETACH, EXECUTE, EXTEND, JOINED,
-    LINGER, LISTENING, PENDING, PROBLEM_BYTES, PROCESS_BYTES, READ, REENTER, RENEWING, STOPPED,
+    LISTENING, PENDING, PROBLEM_BYTES, PROCESS_BYTES, READ, REENTER, RENEWING, STOPPED,
     Connection, Subscription, engine_lock, engine_unlock,
 )
 from fastlock._core.engine.keys cimport put_own_field
@@ -117,9 +117,9 @@ cdef void close_wakeup_fds(Engine* engine) noexcept nogil:
         forget_private_fd(engine.countdown_fd, True)
 
 
-cdef void engine_begin_closing(Engine* engine) noexcept nogil:
+cdef void engine_begin_closing(Engine* engine, bint releases_holds) noexcept nogil:
     engine_lock(engine)
-    begin_closing(engine)
+    begin_closing(engine, releases_holds)
     engine_unlock(engine)
 
 
@@ -216,6 +216,8 @@ cdef Request* stage_acquire(
     request.token_ttl_ms = lock.token_ttl_ms
     request.choice = choice
     set_lease(engine, request, lease)
+    if lease.min_hold_ns:
+        details_of(request.grant).min_hold_ns = lease.min_hold_ns
     if writer != NULL:
         request.writer_number = writer.number
         engine_lock(engine)
@@ -241,14 +243,8 @@ cdef Request* stage_reentry(
     return request
 
 
-cdef Request* stage_release(
-    Engine* engine, Caller* caller, Grant* grant, int64_t min_hold_ns
-) noexcept nogil:
-    cdef Request* request = stage(engine, caller, RELEASE, grant)
-    if min_hold_ns and grant.acquired_ns + min_hold_ns > request.started_ns:
-        request.verb = LINGER
-        request.lease_ms = (grant.acquired_ns + min_hold_ns - request.started_ns + MS - 1) // MS
-    return request
+cdef Request* stage_release(Engine* engine, Caller* caller, Grant* grant) noexcept nogil:
+    return stage(engine, caller, RELEASE, grant)
 
 
 cdef Request* stage_commands(

@@ -12,7 +12,7 @@ cdef void conclude_all(Engine* engine, bint releases_too) noexcept nogil
 
 # RUNNING becomes DRAINING: waits end with CLOSED, holds are lost, and releases go on for up to a
 # second.
-cdef void begin_closing(Engine* engine) noexcept nogil
+cdef void begin_closing(Engine* engine, bint releases_holds) noexcept nogil
 
 # The thread's body. When it has drained, it is STOPPED and emits ENGINE_STOPPED.
 cdef void* run_engine(void* argument) noexcept nogil

@@ -174,11 +174,14 @@ cdef void conclude_all(Engine* engine, bint releases_too) noexcept nogil:
             conclude(engine, request, CLOSED)
 
 
-cdef void begin_closing(Engine* engine) noexcept nogil:
+cdef void begin_closing(Engine* engine, bint releases_holds) noexcept nogil:
     if engine.phase == RUNNING:
         engine.phase = DRAINING
         engine.finishing = True
-        engine.drain_until_ns = engine.now_ns + min(engine.timeout_ns, LONGEST_DRAIN_NS)
+        engine.releases_holds = releases_holds
+        engine.drain_until_ns = engine.now_ns + min(
+            engine.timeout_ns, NEVER if releases_holds else LONGEST_DRAIN_NS
+        )
         conclude_all(engine, False)
         check_grants_now(engine, NULL)
         while engine.wheel.sweeping != NULL:

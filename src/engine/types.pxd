@@ -194,6 +194,7 @@ cdef struct GrantDetails:
     int64_t ticket_end_ms  # When the former expires, by the server's clock; else 0.
     int64_t permits
     int64_t idle_ttl_ms  # 0: for ever.
+    int64_t min_hold_ns  # A holder's release leaves the name taken until this long after the win.
     bint is_noted  # The server may have its note.
 
 # One outermost hold, from its first attempt on: one field in the lock's hash. For a kind that does
@@ -417,6 +418,7 @@ cdef struct Engine:
     int64_t now_ns  # Read afresh by engine_lock. The bare mutex is for work that needs no time.
     Phase phase
     int64_t drain_until_ns
+    bint releases_holds  # As it closes. Otherwise their keys are left to expire.
     bint finishing  # Closing or exiting: releases are seen through to the replicas at once.
     bint exiting  # The interpreter is going: the GIL, and so TLS, is out of bounds.
     pthread_t exiting_thread  # Runs the exit handlers.

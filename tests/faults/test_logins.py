@@ -74,8 +74,8 @@ def test_a_password_that_the_server_does_not_want_is_not_echoed(options, connect
 @pytest.mark.parametrize(
     "url",
     [
-        "localhost:6379",
-        ":hunter2@localhost",
+        "6379",
+        ":hunter2@localhost:port",
         "http://:hunter2@localhost",
         "redis://:hunter2/x@localhost",
         "redis://:hunter2#x@localhost",

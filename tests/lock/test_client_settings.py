@@ -47,7 +47,7 @@ def test_an_empty_url_is_not_localhost(text, monkeypatch):
         (redis.Sentinel([("a", 1)]).master_for("m", redis_connect_func=print), "connect_func"),
         (redis.asyncio.Redis(credential_provider=AsyncOnly()), "credential_provider"),
         (redis.asyncio.Redis(credential_provider=Awaited()), "credential_provider"),
-        ("rediss://:hunter2@localhost?ssl_ca_cert=ca.pem", "ssl_ca_cert:"),
+        ("rediss://:hunter2@localhost?ssl_ca_cert=ca.pem", "'ssl_ca_cert'.*mean ssl_ca_certs"),
     ],
     ids=lambda value: value if isinstance(value, str) and "//" not in value else "",
 )

@@ -62,10 +62,18 @@ def test_the_manuals_tests_pass_in_a_project_of_their_own(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     env = environment(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert done.returncode == 0 and "4 passed" in done.stdout, done.stdout
+    assert done.returncode == 0 and "5 passed" in done.stdout, done.stdout
 
 
 def test_the_optional_packages_stay_optional():
     program = "import sys, fastlock.testing, fastlock._cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], env=environment(), text=True)
-    assert {"pytest", "prometheus_client", "fastlock"} & set(loaded.split()) == {"fastlock"}
+    optional = {
+        "pytest",
+        "prometheus_client",
+        "fastlock.opentelemetry",
+        "django",
+        "celery",
+        "valkey",
+    }
+    assert {*optional, "fastlock"} & set(loaded.split()) == {"fastlock"}

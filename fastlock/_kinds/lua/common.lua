@@ -25,6 +25,12 @@ local function has_field(name, field)
   return on_hash('hexists', name, field) == 1
 end
 
+-- For a key that exists: nil if this operation's own field is in it, and otherwise its refusal.
+local function refusal_behind(op, left_ms)
+  local own = on_hash('hexists', op.name, op.field)
+  if own ~= 1 then return busy(own and left_ms or math.min(left_ms, POLL_MS)) end
+end
+
 -- Always writes, so that a WAIT after it has something to wait for.
 local function raise_expiry(key, lease_ms)
   call('pexpire', key, digits(math.max(call('pttl', key), lease_ms)))

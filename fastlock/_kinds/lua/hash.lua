@@ -1,5 +1,7 @@
 -- Shared by all scripts.
 local call = redis.call
+-- A lock that is not a hash, such as redis-py's, publishes no release, so its waiters poll.
+local POLL_MS = 100
 
 -- A hash command, on a name that may hold another type of key, in which case it answers false. Any
 -- other error, such as a refused write, is raised by making the call again.

@@ -101,8 +101,8 @@ end
 
 -- `left_ms` is what another exclusive holder has left, and otherwise negative.
 local function acquire_in_queue(op, left_ms, take)
-  local must_wait = left_ms >= 0 and op.will_wait and not has_field(op.name, op.field)
-  return must_wait and join_queue(op, busy(left_ms)) or take_in_turn(op, take)
+  local refusal = left_ms >= 0 and op.will_wait and refusal_behind(op, left_ms)
+  return refusal and join_queue(op, refusal) or take_in_turn(op, take)
 end
 
 local function offer_to_first(op, enter)

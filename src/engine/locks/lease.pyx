@@ -110,7 +110,7 @@ cdef void end_holding(Engine* engine, Grant* grant, GrantState state) noexcept n
 
 cdef void resume_holding(Engine* engine, Grant* grant) noexcept nogil:
     if engine.phase != RUNNING:
-        lose(engine, grant, LOCK_LOSSES_CLOSED)
+        lose_by_closing(engine, grant)
     elif grant.kind.queues_locally and grant.name.holder != NULL:
         lose(engine, grant, LOCK_LOSSES_GONE)
     else:
@@ -152,6 +152,15 @@ cdef void lose(Engine* engine, Grant* grant, Counter cause) noexcept nogil:
     grant_unref(engine, grant)
 
 
+cdef void lose_by_closing(Engine* engine, Grant* grant) noexcept nogil:
+    """It has ended here before any release is sent, so nobody believes in it beside a successor."""
+    grant.references += 1
+    lose(engine, grant, LOCK_LOSSES_CLOSED)
+    if engine.releases_holds:
+        give_back(engine, grant, 0)
+    grant_unref(engine, grant)
+
+
 cdef bint is_valid(Engine* engine, Grant* grant) noexcept nogil:
     if grant.state != HELD:
         return False
@@ -167,7 +176,7 @@ cdef bint is_valid(Engine* engine, Grant* grant) noexcept nogil:
 cdef void grant_timer_fired(Engine* engine, Grant* grant) noexcept nogil:
     if engine.phase != RUNNING:
         if grant.is_claimed:
-            lose(engine, grant, LOCK_LOSSES_CLOSED)
+            lose_by_closing(engine, grant)
         else:
             give_back(engine, grant, 0)
         return

@@ -1,11 +1,13 @@
+from libc.stdint cimport int64_t
+
 from fastlock._core.base.platform cimport MS
 from fastlock._core.engine.metrics cimport (
     HAND_OVERS, LOCK_LOSSES_CLOSED, LOCK_LOSSES_GONE, LOCK_LOSSES_UNRENEWED, increment,
 )
 from fastlock._core.engine.types cimport (
     ANSWER_PASSED_ON, ASLEEP, BACKING_OFF, CLOSED, COMMIT, COMMITTING, DIRECT, DONE, DRAINING, GONE,
-    HAND_OVER, IN_HAND_OVER, LEAVE, LOST, PAUSE, RELEASE, RELEASED, RESTORE, RUNNING, SHORT_OFFER,
-    STILL_QUEUED, WAIT_QUEUE, Grant, Name, meter_of, script_for, set_timer,
+    HAND_OVER, IN_HAND_OVER, LEAVE, LINGER, LOST, PAUSE, RELEASE, RELEASED, RESTORE, RUNNING,
+    SHORT_OFFER, STILL_QUEUED, WAIT_QUEUE, Grant, Name, meter_of, script_for, set_timer,
 )
 from fastlock._core.engine.net.request cimport (
     answer, conclude, enqueue, request_new, resend, submit,
@@ -17,6 +19,14 @@ from fastlock._core.engine.locks.waiting cimport (
 )
 from fastlock._core.engine.locks.notes cimport remove_note
 from fastlock._core.engine.locks.lease cimport end_holding, is_valid, report_loss, stop_countdown
+
+
+cdef void linger_for_min_hold(Engine* engine, Request* request) noexcept nogil:
+    cdef Grant* grant = request.grant
+    cdef int64_t left_ns = grant.acquired_ns + grant.details.min_hold_ns - engine.now_ns
+    if left_ns > 0:
+        request.verb = LINGER
+        request.lease_ms = (left_ns + MS - 1) // MS
 
 
 cdef void start_release(Engine* engine, Request* request) noexcept nogil:
@@ -34,7 +44,11 @@ cdef void start_release(Engine* engine, Request* request) noexcept nogil:
         grant.checking and (not valid or grant.origin == SHORT_OFFER and grant.depth == 1)
     ):  # A renewal may have run without counting.
         grant.lease_until_ns = max(grant.lease_until_ns, engine.now_ns + engine.lease_ms * MS)
-    if engine.phase > DRAINING or (grant.state == LOST and grant.loss == LOCK_LOSSES_CLOSED):
+    if request.verb == RELEASE and grant.details != NULL and grant.is_claimed:
+        linger_for_min_hold(engine, request)
+    if engine.phase > DRAINING or (
+        grant.state == LOST and grant.loss == LOCK_LOSSES_CLOSED and not engine.releases_holds
+    ):
         conclude(engine, request, CLOSED)
     elif not valid:
         note_leftover(request)
