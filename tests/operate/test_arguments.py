@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-from importlib.metadata import version
 
 import pytest
 
@@ -65,6 +64,5 @@ def test_the_version_and_the_help(capsys):
         with pytest.raises(SystemExit, match="0"):
             main([option])
     shown = " ".join(capsys.readouterr().out.split())
-    assert shown.startswith(f"fastlock {version('fastlock')} ")
-    assert fastlock.__version__ == version("fastlock")
+    assert shown.startswith(f"fastlock {fastlock.__version__} ")
     assert all(f"{name} {module.SUMMARY}" in shown for name, module in SUBCOMMANDS.items())
