@@ -19,7 +19,6 @@ from fastlock._core import (
     lease_ms,
     make_options,
     monotonic_ns,
-    quiet_release,
 )
 from fastlock._errors import FastlockError, LockLost, NameInUse, NotOwner, Unavailable
 from fastlock._kinds import plans
@@ -45,6 +44,7 @@ class Local:
     """The present hold of a lock object."""
 
     hold: Any = None
+    extension: Any = None  # With asyncio, the task of the latest `extend` or `reacquire`.
 
     @property
     def token(self) -> bytes | None:
@@ -94,7 +94,9 @@ class BaseCompatibleLock:
     @classmethod
     def with_options(cls, **options: Any) -> type[Self]:
         """A lock class whose engine has these options of `fastlock.Client`."""
-        return cast(type[Self], type(cls.__name__, (cls,), {"_options": options}))
+        return cast(
+            type[Self], type(cls.__name__, (cls,), {"_options": {**cls._options, **options}})
+        )
 
     def __repr__(self) -> str:
         return f"<fastlock.compat.{type(self).__name__} {self._target.name!r}>"
@@ -157,6 +159,11 @@ class BaseCompatibleLock:
     def _unheld_error(self, action: str) -> Exception:
         return self._error("LockError", f"cannot {action} lock {self._target.name!r}: not acquired")
 
+    def _hold_to_release(self, in_exit: bool) -> Any:
+        if (hold := self.local.hold) is None and not self._forgives(in_exit):
+            raise self._unheld_error("release")
+        return hold
+
     def _after_failed_release(self, hold: object, error: FastlockError, in_exit: bool) -> None:
         """Without a server the hold is kept, so that releasing it again is no error."""
         if isinstance(error, NotOwner):
@@ -189,6 +196,8 @@ class BaseCompatibleLock:
             raise self._unheld_error(action)
         if self.timeout is None:
             raise self._error("LockError", f"cannot {action} a lock with no timeout: it is renewed")
+        if replaces and span_s <= 0:  # redis-py leaves the expiry alone.
+            span_s, replaces = 0, False
         hold.check()
         left_s = 0.0
         with suppress(NameInUse):  # Then it is lost, as the next step finds.
@@ -201,29 +210,19 @@ class BaseCompatibleLock:
         return True
 
     def _shorten(self, hold: BaseHold, lease_s: float) -> Plan[None]:
-        """No hold's lease ever falls, so a new hold with the shorter one takes over."""
+        """A hold's lease never falls, or a late request could end it unseen. So a new hold takes
+        over, and if that fails midway the lock is given up. No other call may run meanwhile."""
         successor = None
         try:
             ticket = yield from run(Detach(hold, lease_ms(lease_s)))
             options = make_options(self._awaited, 0, lease_s)
             target = adopted_target(self._target.client, ticket, options)
             successor = yield from run(target.acquire(options))
-        except LockLost:
-            successor = hold if _is_lost(hold) else None
-            raise
+        except Unavailable as error:
+            raise LockLost(f"the lock was given up as it was being shortened: {error}") from error
         finally:
-            if is_current := self.local.hold is hold:
+            if self.local.hold is hold:
                 self.local.hold = successor
-        if successor is not None and not is_current:  # Another thread has released it meanwhile.
-            yield [quiet_release(successor)]
-
-
-def _is_lost(hold: BaseHold) -> bool:
-    try:
-        hold.check()
-    except NotOwner as error:
-        return isinstance(error, LockLost)
-    return False
 
 
 def _text_of(name: bytes | memoryview | int) -> str:

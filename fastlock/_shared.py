@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from fastlock._blocking import Client
 from fastlock._client import BaseClient
-from fastlock._core import Close, run_blocking
+from fastlock._core import Close, Operation, Steps, run_blocking
+from fastlock._kinds.plans import run_all
 from fastlock._topology.address import Endpoint
 from fastlock._topology.address_parser import address_of
 from fastlock.asyncio import Client as AsyncClient
@@ -18,9 +19,17 @@ MAX_IDLE_CLIENTS = 64  # Beyond these, a client lasts only while a lock or a hol
 class SharedClient(Client):
     _is_shared = True
 
+    def close(self, *, release: bool = False) -> None:
+        _forget(self)
+        super().close(release=release)
+
 
 class SharedAsyncClient(AsyncClient):
     _is_shared = True
+
+    def close(self, *, release: bool = False) -> Operation[None]:
+        _forget(self)
+        return super().close(release=release)
 
 
 ClientT = TypeVar("ClientT", SharedClient, SharedAsyncClient)
@@ -54,10 +63,16 @@ def shared_client(interface: type[ClientT], server: Any, options: Mapping[str, A
     return client
 
 
+def _forget(client: object) -> None:
+    """Whoever asks next gets a new one."""
+    for key, one in list(_clients.items()):
+        if one is client:
+            _clients.pop(key, None)
+
+
 def close(*, release: bool = False) -> None:
     """Close the clients that the integrations have made. Later locks get new ones."""
     clients = list(_clients.values())
     _clients.clear()
     _newest.clear()
-    for client in clients:
-        run_blocking(Close(client, release))
+    run_blocking(Steps(run_all([Close(client, release) for client in clients])))

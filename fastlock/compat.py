@@ -1,5 +1,8 @@
 """redis-py's Lock on fastlock's engine: `r.lock(name, lock_class=fastlock.compat.Lock)`."""
 
+import asyncio
+import threading
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import redis.asyncio.lock
@@ -8,15 +11,29 @@ import redis.lock
 from fastlock._compatible import BaseCompatibleLock, refuse_token
 from fastlock._core import acquire_job, run_awaited, run_blocking
 from fastlock._errors import FastlockError
+from fastlock._kinds.plans import Plan
 from fastlock._shared import close
 
 __all__ = ["AsyncLock", "Lock", "close"]
+
+_UNSHARED = nullcontext()
 
 
 class Lock(BaseCompatibleLock, redis.lock.Lock):
     """Without `timeout` it is renewed for as long as it is held."""
 
     _awaited = False
+
+    def _turn(self) -> AbstractContextManager[Any]:
+        """Threads that share a hold take turns with it, since an extension is several steps."""
+        if self.thread_local:
+            return _UNSHARED
+        mutex: AbstractContextManager[Any] = vars(self).setdefault("_mutex", threading.RLock())
+        return mutex
+
+    def _run_in_turn(self, plan: Plan[bool]) -> Any:
+        with self._turn():
+            return run_blocking(self._translated(plan))
 
     def acquire(
         self,
@@ -39,28 +56,26 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
         return hold is not None
 
     def release(self, *, _in_exit: bool = False) -> None:
-        if (hold := self.local.hold) is None:
-            if not self._forgives(_in_exit):
-                raise self._unheld_error("release")
-            return
-        try:
-            hold.unlock()
-        except FastlockError as error:
-            self._after_failed_release(hold, error, _in_exit)
-        if self.local.hold is hold:
-            self.local.hold = None
+        with self._turn():
+            if (hold := self._hold_to_release(_in_exit)) is not None:
+                try:
+                    hold.unlock()
+                except FastlockError as error:
+                    self._after_failed_release(hold, error, _in_exit)
+                if self.local.hold is hold:
+                    self.local.hold = None
 
     def locked(self) -> bool:
         return bool(run_blocking(self._translated(self._locked())))
 
     def owned(self) -> bool:
-        return bool(run_blocking(self._translated(self._owned())))
+        return bool(self._run_in_turn(self._owned()))
 
     def extend(self, additional_time: float, replace_ttl: bool = False) -> Any:
-        return run_blocking(self._translated(self._extend("extend", additional_time, replace_ttl)))
+        return self._run_in_turn(self._extend("extend", additional_time, replace_ttl))
 
     def reacquire(self) -> Any:
-        return run_blocking(self._translated(self._extend("reacquire", self.timeout, True)))
+        return self._run_in_turn(self._extend("reacquire", self.timeout, True))
 
     def __enter__(self) -> Self:
         if not self.acquire():
@@ -75,6 +90,16 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
     """Without `timeout` it is renewed for as long as it is held."""
 
     _awaited = True
+
+    async def _await_turn(self) -> None:
+        while (extension := self.local.extension) is not None and not extension.done():
+            await asyncio.wait([extension])
+
+    async def _run_in_turn(self, plan: Plan[bool]) -> Any:
+        """An extension is several steps, which no other task and no cancellation may part."""
+        await self._await_turn()
+        self.local.extension = asyncio.ensure_future(run_awaited(self._translated(plan)))
+        return await asyncio.shield(self.local.extension)
 
     async def acquire(
         self,
@@ -96,29 +121,27 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
         return hold is not None
 
     async def release(self, *, _in_exit: bool = False) -> None:
-        if (hold := self.local.hold) is None:
-            if not self._forgives(_in_exit):
-                raise self._unheld_error("release")
-            return
-        try:
-            await hold.unlock()
-        except FastlockError as error:
-            self._after_failed_release(hold, error, _in_exit)
-        if self.local.hold is hold:
-            self.local.hold = None
+        if self.local.extension is not None:
+            await self._await_turn()
+        if (hold := self._hold_to_release(_in_exit)) is not None:
+            try:
+                await hold.unlock()
+            except FastlockError as error:
+                self._after_failed_release(hold, error, _in_exit)
+            if self.local.hold is hold:
+                self.local.hold = None
 
     async def locked(self) -> bool:
         return bool(await run_awaited(self._translated(self._locked())))
 
     async def owned(self) -> bool:
-        return bool(await run_awaited(self._translated(self._owned())))
+        return bool(await self._run_in_turn(self._owned()))
 
     async def extend(self, additional_time: float, replace_ttl: bool = False) -> Any:
-        plan = self._extend("extend", additional_time, replace_ttl)
-        return await run_awaited(self._translated(plan))
+        return await self._run_in_turn(self._extend("extend", additional_time, replace_ttl))
 
     async def reacquire(self) -> Any:
-        return await run_awaited(self._translated(self._extend("reacquire", self.timeout, True)))
+        return await self._run_in_turn(self._extend("reacquire", self.timeout, True))
 
     async def __aenter__(self) -> Self:
         if not await self.acquire():

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import time
 from typing import cast
 
@@ -65,11 +66,15 @@ def describe(parser: argparse.ArgumentParser) -> None:
 
 def read_name_and_command(parser: argparse.ArgumentParser, options: argparse.Namespace) -> None:
     """Options can stand on both sides of the name. From the command on, no word is ours."""
-    if options.words[:1] == ["--"]:
-        del options.words[0]
+    if options.words[:1] == [
+        "--"
+    ]:  # Only for a name with a dash. Otherwise an empty $NAME was here.
+        options.words = options.words[1:] if "".join(options.words[1:2]).startswith("-") else []
     if not options.words:
         parser.error("no lock name: write 'fastlock run NAME COMMAND...'")
     options.name, *rest = options.words
+    if re.match(r"(?i)(redis|valkey)s?([+]sentinel)?://|unix://", options.name):
+        parser.error("a server's URL goes after --url, and the lock's name after that")
     words = rest if rest[:1] == ["--"] else parser.parse_args(rest, options).words
     options.command = words[1:] if words[:1] == ["--"] else words
     if options.script is not None:

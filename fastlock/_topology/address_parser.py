@@ -23,7 +23,7 @@ from fastlock._topology.private_api import (
     pool_setup,
     sentinel_setup,
 )
-from fastlock._topology.url_options import split_options
+from fastlock._topology.url_options import OPTION_NAMES, split_options
 from fastlock._types import Server
 
 DEFAULT_URL = "redis://localhost:6379/0"
@@ -93,6 +93,11 @@ def _read(server: Server | None) -> Address:
 
 
 def _endpoint_of_pool(pool: PoolSetup) -> Endpoint:
+    if misplaced := OPTION_NAMES & pool.settings.keys():
+        raise ValueError(
+            f"{min(misplaced)} is fastlock's option, and not redis-py's: leave it out of the URL "
+            "that redis-py gets, and give it to fastlock"
+        )
     endpoint = _endpoint(pool.settings)
     if not library_of(connection_maker(pool.pool_class)):
         raise _CannotHonour(f"the make_connection of {pool.pool_class.__name__}")

@@ -37,6 +37,8 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "broadcast": _truth_in,
     "metric_groups": lambda text: [name.strip() for name in text.split(",") if name.strip()],
 }
+# A pool has a `timeout` of its own.
+OPTION_NAMES = _READERS.keys() - {"timeout"}
 _OF_SENTINELS = ("sentinel_username", "sentinel_password")
 
 
@@ -47,6 +49,8 @@ def split_options(url: str) -> tuple[str, dict[str, Any]]:
     others = []
     for pair in filter(None, query.split("&")):
         name, _, text = (unquote_plus(part) for part in pair.partition("="))
+        if name in _READERS and "@" in pair and "@" not in place:
+            raise ValueError("the URL has an @ after a ?: percent-encode whichever is only text")
         if name not in _READERS:
             if name not in _OF_SENTINELS and name not in names_in_urls():
                 raise ValueError(_unknown_option(name, query))
@@ -64,7 +68,7 @@ def split_options(url: str) -> tuple[str, dict[str, Any]]:
 def _unknown_option(name: str, query: str) -> str:
     from difflib import get_close_matches
 
-    is_secret = "@" in query or "password" in query.lower().replace(name.lower(), "", 1)
+    is_secret = "@" in query or "password=" in query.partition(f"&{name}")[0]
     likeliest = get_close_matches(name, [*_READERS, *_OF_SENTINELS, *names_in_urls()], n=1)
     advice = f"did you mean {likeliest[0]}?" if likeliest else f"ours are {', '.join(_READERS)}"
     if is_secret:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from traceback import walk_stack
 from typing import Any, TypeAlias
 
 from fastlock._client import BaseClient, all_clients, on_new_client
@@ -15,7 +16,8 @@ AnyClient: TypeAlias = BaseClient[Any, Any, Any]
 
 @contextmanager
 def redirected(url: str, *, is_total: bool) -> Iterator[None]:
-    """Moves the clients that exist already, and new ones that are not given a server.
+    """Moves the clients that exist already, and new ones that an import makes or that are not
+    given a server.
 
     A client of a RedisServer stays where it is. With `is_total`, so does only one of a server that
     is started meanwhile.
@@ -27,7 +29,7 @@ def redirected(url: str, *, is_total: bool) -> Iterator[None]:
         settings = client._settings
         places = set(map(str, settings.address.sentinels or settings.address.seeds))
         is_for_tests = places & (reserved_places - earlier_places | {str(address)})
-        if not is_for_tests and (is_total or not is_given_server):
+        if not is_for_tests and (is_total or not is_given_server or _is_importing()):
             moved = settings._replace(address=address, replicas=None, server_ids=set())
             undo.callback(_move_back, client, settings, client._point_at(moved, None))
 
@@ -37,6 +39,12 @@ def redirected(url: str, *, is_total: bool) -> Iterator[None]:
         on_new_client.append(move)
         undo.callback(on_new_client.remove, move)
         yield
+
+
+def _is_importing() -> bool:
+    return any(
+        frame.f_code.co_filename.startswith("<frozen importlib") for frame, _ in walk_stack(None)
+    )
 
 
 def _move_back(client: AnyClient, settings: Settings, session: Session | None) -> None:

@@ -158,3 +158,29 @@ def test_acquire_takes_what_threading_lock_takes(admin):
     """Libraries call `acquire(False)`, which redis-py would read as its `sleep`, and then wait."""
     with admin.lock("job", lock_class=Lock):
         assert admin.lock("job", lock_class=Lock).acquire(False) is False
+
+
+def test_a_cancelled_shortening_keeps_the_lock(server, admin):
+    async def main():
+        lock = redis.asyncio.from_url(server.url).lock("job", timeout=600, lock_class=AsyncLock)
+        assert await lock.acquire()
+        for turns in range(1, 40):
+            shortening = asyncio.create_task(lock.extend(600 - 10 * turns, replace_ttl=True))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            shortening.cancel()
+            assert await lock.owned()
+        await lock.release()
+
+    asyncio.run(main())
+    assert not admin.exists("job")
+
+
+def test_a_shortening_that_fails_says_that_the_lock_is_gone(admin):
+    lock_class = Lock.with_options(timeout=0.2).with_options(retry_interval=0.01)
+    lock = admin.lock("job", timeout=600, lock_class=lock_class)
+    assert lock.acquire() and lock.extend(0, replace_ttl=True) and admin.pttl("job") > 500_000
+    admin.config_set("min-replicas-to-write", 1)
+    with pytest.raises(LockNotOwnedError, match="given up"):
+        lock.extend(60, replace_ttl=True)
+    assert not lock.owned()

@@ -177,3 +177,9 @@ def test_old_and_new_workers_keep_a_counter_exact(server, admin):
             app.send_task("mark", queue=queue)
         wait_until(lambda: admin.llen("marks") == 16, 60)
         assert sorted(admin.lrange("marks", 0, -1)) == [b"0"] * 14 + [b"1"] * 2
+
+
+def test_closing_the_shared_client_does_not_break_the_next_caller(configure):
+    configure(THEIRS)
+    get_client().close()
+    assert get_client().ping()

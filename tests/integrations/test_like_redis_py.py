@@ -1,5 +1,6 @@
 """What a user of redis-py's Lock can rely on. Each test runs against that lock and against ours."""
 
+import asyncio
 import inspect
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from redis.exceptions import LockError, LockNotOwnedError
 
 import fastlock
 from tests.support.actors import TaskActor, ThreadActor
+from tests.support.programs import in_thread
 from tests.support.waiting import wait_until
 
 CLASSES = {
@@ -218,3 +220,22 @@ def test_an_outage_is_a_connection_error(user, server):
     server.stop()
     with pytest.raises(redis.ConnectionError):
         user.do(lock.acquire)
+
+
+def test_callers_that_share_it_can_change_it_at_once(user, admin):
+    lock = user.lock(timeout=100, thread_local=False)
+
+    def at_once(*calls):
+        async def gathered():
+            return await asyncio.gather(*(call() for call in calls))
+
+        if user.is_async:
+            return user.do(gathered)
+        return [future.result(30) for future in [in_thread(call) for call in calls]]
+
+    assert user.do(lock.acquire)
+    assert all(at_once(*[lambda: lock.extend(100)] * 3)) and admin.pttl("job") > 350_000
+    assert all(at_once(lock.reacquire, lock.owned, lambda: lock.extend(50, True), lock.owned))
+    assert 30_000 < admin.pttl("job") <= 100_000
+    user.do(lock.release)
+    assert not admin.exists("job")

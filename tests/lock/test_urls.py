@@ -87,6 +87,7 @@ def test_each_option_reads_as_its_argument():
         ("prefx=a:", "'prefx'.*did you mean prefix"),
         ("colour=red", "'colour'.*ours are watchdog_lease"),
         ("password=a&hunter2", "has an option that"),
+        ("password=a&pass", "has an option that"),
         ("timeout=soon", "timeout in the URL must be a duration"),
         ("watchdog_lease=1ms", "at least 0.1"),
         ("allow_eviction=", "true or false"),
@@ -98,6 +99,13 @@ def test_a_mistake_in_the_query_is_named(query, cause):
     with pytest.raises(ValueError, match=cause) as refusal:
         fastlock.Client(f"redis://:hunter2@localhost?{query}")
     assert "hunter2" not in str(refusal.value)
+
+
+def test_an_option_is_never_dropped_or_taken_from_a_password():
+    with pytest.raises(ValueError, match="prefix is fastlock's option"):
+        fastlock.Client(redis.from_url("redis://localhost?prefix=a:"))
+    with pytest.raises(ValueError, match="percent-encode"):
+        fastlock.Client("redis://:12?prefix=x@localhost")
 
 
 def test_a_flag_given_as_text_is_not_taken_for_true():

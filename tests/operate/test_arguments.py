@@ -25,7 +25,7 @@ def _restore_logging():
         ("run -xw1.5 job -- -odd --", 1.5, "-odd --"),
         ("run job --wait=1h -- ls -w 2", 3600, "ls -w 2"),
         ("run job -w 200ms ls --help", 0.2, "ls --help"),
-        ("-u localhost run -- job ls", None, "ls"),
+        ("-u localhost run job ls", None, "ls"),
     ],
 )
 def test_the_command_begins_at_the_first_word_after_the_name(typed, wait, words):

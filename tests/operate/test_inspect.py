@@ -219,6 +219,8 @@ def test_doctor_tries_every_command_that_the_scripts_call():
         ("unlock job", 64, "--force"),
         ("unlock --force job", 1, "not locked"),
         ("run job", 64, "no command"),
+        ("run -- env true", 64, "no lock name"),
+        ("run redis://:s3cret@localhost:1 job true", 64, "after --url"),
         ("run -n", 64, "no lock name"),
         ("run job -c true false", 64, "in quotes"),
         ("run -w soon job -- true", 64, "must be a duration"),

@@ -34,6 +34,10 @@ def test_each_fixture_has_an_empty_server_for_earlier_clients(request, name):
     lose(app.lock)
     app.by_url.close()
 
+def test_a_module_that_is_imported_late(fastlock_client):
+    import late
+    assert late.lock.try_lock(lease=600) and fastlock_client.get_lock("late").is_locked()
+
 def test_isolation_takes_new_clients_too(fastlock_isolated):
     assert fastlock.Client(app.REAL).get_lock("new").try_lock(lease=600)
     assert fastlock_isolated.redis().exists("new")
@@ -47,11 +51,13 @@ def test_afterwards_clients_are_as_they_were():
 
 def test_no_fixture_lets_a_test_lock_on_the_real_server(server, admin, tmp_path):
     (tmp_path / "app.py").write_text(APPLICATION)
+    late = "import app, fastlock; lock = fastlock.Client(app.REAL).get_lock('late')"
+    (tmp_path / "late.py").write_text(late)
     (tmp_path / "test_app.py").write_text(TESTS)
     env = environment(
         PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", FASTLOCK_URL=server.url, REAL_URL=server.url
     )
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert done.returncode == 0 and "7 passed" in done.stdout, done.stdout
+    assert done.returncode == 0 and "8 passed" in done.stdout, done.stdout
     assert admin.keys() == [b"for real"]
