@@ -12,6 +12,9 @@ from bench.workloads import WORKLOADS
 SHOWN = ("1_thread", "64_threads", "256_tasks", "one_name")
 LABELS = {
     "fastlock": "fastlock",
+    "go-bare": "Go, bare SET NX",
+    "rueidislock": "rueidislock (Go)",
+    "redislock": "redislock (Go)",
     "redisson": "Redisson (Java)",
     "redis-py": "redis-py",
     "python-redis-lock": "python-redis-lock",
@@ -28,7 +31,7 @@ STYLE: Any = {
 
 def draw(races: dict[str, dict[str, Figures]], path: Path) -> None:
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(8, 3.7), layout="constrained")
+        figure = Figure(figsize=(8, 5), layout="constrained")
         figure.suptitle("Lock-and-unlock pairs a second (each panel has its own scale)")
         for axes, workload in zip(figure.subplots(2, 2).flat, SHOWN, strict=True):
             names = [name for name in LABELS if name in races[workload]]

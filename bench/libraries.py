@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
     asynccontextmanager,
     contextmanager,
 )
@@ -124,3 +126,27 @@ async def _async_compatible(setting: Setting) -> AsyncIterator[GetLock]:
 
 
 COMPATIBLE = Library(_compatible, _async_compatible, _acquire_at_once)
+
+
+def multi_lock(members: int) -> Library:
+    return fastlock_library(
+        lambda client, name: client.get_multi_lock(*(f"{name}:{one}" for one in range(members)))
+    )
+
+
+@contextmanager
+def _redlock(setting: Setting, lease_s: int) -> Iterator[GetLock]:
+    with ExitStack() as stack:
+        clients = [stack.enter_context(fastlock.Client(url)) for url in setting.masters]
+        yield partial(fastlock.RedLock, clients=clients)
+
+
+@asynccontextmanager
+async def _async_redlock(setting: Setting) -> AsyncIterator[GetLock]:
+    async with AsyncExitStack() as stack:
+        made = map(fastlock.asyncio.Client, setting.masters)
+        clients = [await stack.enter_async_context(client) for client in made]
+        yield partial(fastlock.asyncio.RedLock, clients=clients)
+
+
+REDLOCK = Library(_redlock, _async_redlock, lambda lock: lock.try_lock)

@@ -140,6 +140,34 @@ def threads(library: Library, setting: Setting, count: int) -> Iterator[Runner]:
 
 
 @contextmanager
+def computing_threads(count: int) -> Iterator[None]:
+    """They run Python without a pause, so each other thread waits its turn for the GIL."""
+
+    def compute() -> None:
+        while not is_over:
+            pass
+
+    is_over = False
+    with ThreadPoolExecutor(count) as pool:
+        try:
+            for _ in range(count):
+                pool.submit(compute)
+            yield
+        finally:
+            is_over = True
+
+
+@contextmanager
+def threads_beside_work(library: Library, setting: Setting, count: int) -> Iterator[Runner]:
+    def run_beside_work(seconds: float) -> Round:
+        with computing_threads(1):
+            return run(seconds)
+
+    with threads(library, setting, count) as run:
+        yield run_beside_work
+
+
+@contextmanager
 def one_name(library: Library, setting: Setting, count: int) -> Iterator[Runner]:
     with library.connect(setting, LEASE_S) as get_lock:
         locks = [get_lock("hot") for _ in range(count)]

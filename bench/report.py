@@ -15,6 +15,7 @@ from typing import Any
 import fastlock
 from bench.crowds import FEW, MANY
 from bench.java import REDISSON_VERSION
+from bench.peers import GO_SOURCE
 from bench.results import Results, ratio
 from bench.settings import admin, loopback
 from bench.targets import verdicts
@@ -42,6 +43,9 @@ def environment() -> dict[str, str]:
     }
     if shutil.which("java"):
         facts["Java"] = subprocess.check_output(["java", "--version"], text=True).splitlines()[0]
+    if shutil.which("go"):
+        facts["Go"] = subprocess.check_output(["go", "env", "GOVERSION"], text=True).strip()
+        facts |= re.findall(r"(?m)^\t\S+?/(\S+) (v\S+)$", (GO_SOURCE / "go.mod").read_text())
     return facts
 
 
@@ -105,6 +109,15 @@ def _hot_name_markdown(results: Results) -> str:
     return "".join(pools) + _table("Crowds", crowd_header, crowds)
 
 
+def _calls_markdown(results: Results) -> str:
+    columns = results.calls.values()
+    rows = [["plain, pairs/s", *(rates["plain"] for rates in columns)]] if columns else []
+    for call in list(next(iter(columns), ()))[1:]:
+        rows.append([call, *(round(rates[call] / rates["plain"], 2) for rates in columns)])
+    starting = _table("Starting", ["What", "Figure"], results.starting.items())
+    return _table("Every call, against the plain lock", ["Call", *results.calls], rows) + starting
+
+
 def _holding_rows(results: Results) -> Iterator[Sequence[object]]:
     for one in results.holding.values():
         costs_us = _in_us(*one.renewal, *one.acquire)
@@ -122,6 +135,7 @@ def figures_markdown(results: Results) -> str:
     takeovers = ((name, delay_s * 1e3) for name, delay_s in results.takeover_delay_s.items())
     return (
         "".join(races)
+        + _calls_markdown(results)
         + _hot_name_markdown(results)
         + _table("Holding", holding_header, _holding_rows(results))
         + _table("From a killed holder's expiry", ("Waiter", "Median delay, ms"), takeovers)

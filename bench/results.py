@@ -15,6 +15,8 @@ class Results:
     races: dict[str, dict[str, dict[str, Figures]]] = field(default_factory=dict)
     # By setting, load and contender.
     pools: dict[str, dict[str, dict[str, PoolFigures]]] = field(default_factory=dict)
+    calls: dict[str, dict[str, float]] = field(default_factory=dict)  # Rates, by callers and call.
+    starting: dict[str, float] = field(default_factory=dict)
     crowds: dict[str, list[Cost]] = field(default_factory=dict)  # With few, and with many.
     takeover_delay_s: dict[str, float] = field(default_factory=dict)  # By contender.
     holding: dict[str, Holding] = field(default_factory=dict)  # "few" and "many".

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from bench.settings import Setting
 
 MAX_WARM_UPS = 4
-CREATING_COMMANDS = ("set", "hset", "hsetnx", "hincrby", "zadd")
+CREATING_COMMANDS = ("set", "msetnx", "hset", "hsetnx", "hincrby", "zadd")
 DELETING_COMMANDS = ("del", "hdel", "unlink", "zrem")
 
 

@@ -19,7 +19,6 @@ from tests.support.tools import require
 from tests.support.waiting import wait_until
 
 HOST = "127.0.0.1"
-ROUND_TRIP_DELAY_US = 1000
 
 
 @cache
@@ -33,10 +32,11 @@ class Setting:
     masters: tuple[str, ...]
     replica: str | None = None
     ca_cert: str | None = None
+    is_independent: bool = False  # The masters are a RedLock's.
 
     @property
     def is_cluster(self) -> bool:
-        return len(self.masters) > 1
+        return len(self.masters) > 1 and not self.is_independent
 
     def server_cpu_s(self) -> float:
         """Of all the servers together."""
@@ -62,12 +62,12 @@ def loopback() -> Iterator[Setting]:
 
 
 @contextmanager
-def delayed() -> Iterator[Setting]:
+def delayed(round_trip_us: int = 1000) -> Iterator[Setting]:
     require("cc")
     with RedisServer() as server, socket.create_server((HOST, 0), backlog=1024) as listener:
         relay = server.directory / "delay"
         subprocess.run(["cc", "-O2", "-o", relay, Path(__file__).with_name("delay.c")], check=True)
-        command = list(map(str, (relay, listener.fileno(), server.port, ROUND_TRIP_DELAY_US)))
+        command = list(map(str, (relay, listener.fileno(), server.port, round_trip_us)))
         with subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()]):
             yield Setting(f"redis://{HOST}:{listener.getsockname()[1]}", (server.url,))
 
@@ -95,6 +95,12 @@ def tls() -> Iterator[Setting]:
         yield Setting(server.url, (server.url,), ca_cert=server.ca_cert)
 
 
+@contextmanager
+def three_servers() -> Iterator[Setting]:
+    with RedisServer() as a, RedisServer() as b, RedisServer() as c:
+        yield Setting(a.url, (a.url, b.url, c.url), is_independent=True)
+
+
 SETTINGS: dict[str, Callable[[], AbstractContextManager[Setting]]] = {
-    start.__name__: start for start in (loopback, delayed, cluster, replica, tls)
+    start.__name__: start for start in (loopback, delayed, cluster, replica, tls, three_servers)
 }

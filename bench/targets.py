@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from bench.crowds import CROWDS
 from bench.libraries import LIBRARIES
+from bench.peers import GO_BARE, GO_LIBRARIES
 from bench.pool import OLD_RELEASE, Load
 from bench.results import Results, ratio
 from bench.workloads import CEILING, FLOOR, PLAIN, REDISSON, WORKLOADS
@@ -36,9 +37,11 @@ class Verdict(NamedTuple):
     outcome: str
 
 
-def _against(workload: str, peers: list[str], figure: str) -> Callable[[Results], float]:
+def _against(
+    workload: str, peers: list[str], figure: str, setting: str = ""
+) -> Callable[[Results], float]:
     def reach(results: Results) -> float:
-        race = results.races["loopback"][workload]
+        race = results.races[setting or WORKLOADS[workload].settings[0]][workload]
         highest = max(getattr(race[peer], figure) for peer in peers)
         return ratio(getattr(race["fastlock"], figure), highest)
 
@@ -101,12 +104,51 @@ def _hot_name_targets() -> Iterator[Target]:
         yield Target(crowd, "cost a turn, 10,000 / 100", "at most", 3, growth(crowd))
 
 
+def _every_path_targets() -> Iterator[Target]:
+    def share(callers: str, call: str, of_callers: str) -> Callable[[Results], float]:
+        return lambda r: ratio(r.calls[callers][call], r.calls[of_callers]["plain"])
+
+    def start_up(what: str, less: str = "") -> Callable[[Results], float]:
+        return lambda r: r.starting[what] - r.starting.get(less, 0)
+
+    yield from _rate("1_thread", GO_BARE, 1)
+    yield from _rate("256_tasks", GO_BARE, 1.3)
+    for library in GO_LIBRARIES:
+        yield from _rate("64_threads", library, 1)
+    for name, workload in WORKLOADS.items():
+        if name.startswith(("multi", "redlock")):
+            yield from _rate(name, [*workload.entries][-1], 1)
+    for name in ("beside_work_16", "beside_work_64"):
+        yield from _rate(name, "redis-py", 2)
+    for name, bound in (("1_thread", 1.9), ("beside_work_1", 1)):
+        reach = _against(name, ["redis-py"], "per_second", "tls")
+        yield Target(f"{WORKLOADS[name].title}, TLS", "rate / redis-py's", "at least", bound, reach)
+    for callers in ("1 task", "1 greenlet"):
+        reach = share(callers, "plain", "1 thread")
+        yield Target(callers, "rate / a thread's", "at least", 0.85, reach)
+    least_shares = {"fair": 0.5, "read": 0.5, "write": 0.7, "fenced": 0.7, "exclusive": 0.7}
+    for callers, call, bound in (
+        ("1 thread", "try_lock_any", 0.8),
+        *(("256 tasks", *one) for one in {**least_shares, "try_lock_any": 0.8}.items()),
+    ):
+        reach = share(callers, call, callers)
+        yield Target(f"{call}, {callers}", "rate / plain's", "at least", bound, reach)
+    for what, less, bound in (
+        ("Python and import fastlock, ms", "Python alone, ms", 40),
+        ("fastlock run NAME true, ms", "", 170),
+        ("The first lock, round trips", "", 4),
+    ):
+        yield Target(
+            "Starting", what.removeprefix("Python and "), "at most", bound, start_up(what, less)
+        )
+
+
 def _targets() -> Iterator[Target]:
     """Of two bounds on one figure, the first is the least acceptable and the second the aim."""
     yield from _rate("1_thread", "redis-py", 2, 2.2)
     yield from _rate("1_thread", FLOOR, 0.85)
-    yield from _rate("64_threads", "redis-py", 10, 14)
-    yield from _rate("256_tasks", "redis-py", 15, 22)
+    yield from _rate("64_threads", "redis-py", 10, 15)
+    yield from _rate("256_tasks", "redis-py", 15, 30)
     yield from _rate("many", CEILING, 0.7)
     yield from _rate("one_name", "redis-py", 2.5)
     work = WORKLOADS["one_name"].title
@@ -133,6 +175,7 @@ def _targets() -> Iterator[Target]:
     yield Target(work, "worst wait, ms", "at most", 250, lambda r: shared(r, "worst_s") * 1e3)
 
     yield from _hot_name_targets()
+    yield from _every_path_targets()
 
     def renewal_cpu(results: Results) -> float:
         renewal = results.holding["many"].renewal

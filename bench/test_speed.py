@@ -19,6 +19,7 @@ from redis.utils import HIREDIS_AVAILABLE
 
 from bench.java import Jvm
 from bench.libraries import LIBRARIES
+from bench.peers import GO_CONTENDERS
 from bench.processes import takeover_delay_s
 from bench.results import Results
 from bench.rounds import Figures, Round, observe, warm_up
@@ -41,13 +42,16 @@ def venues(options: Namespace) -> Iterator[Callable[[str], Venue]]:
     if REDISSON in chosen and not all(map(shutil.which, ("java", "javac", "mvn"))):
         warnings.warn("Redisson is left out: it needs java, javac and mvn on PATH", stacklevel=1)
         chosen.remove(REDISSON)
+    if not shutil.which("go") and set(chosen) & set(GO_CONTENDERS):
+        warnings.warn("the Go peers are left out: they need go on PATH", stacklevel=1)
+        chosen = [name for name in chosen if name not in GO_CONTENDERS]
 
     @lru_cache(maxsize=1)
     def open_venue(name: str) -> Venue:
         stack.close()
         setting = stack.enter_context(SETTINGS[name]())
         jvm = cache(lambda: stack.enter_context(closing(Jvm(setting))))
-        if name == "loopback":
+        if name in ("loopback", "three_servers"):
             return Venue(setting, jvm, chosen, options.round_seconds)
         few = [contender for contender in chosen if contender in CONTENDERS_BEYOND_LOOPBACK]
         return Venue(setting, jvm, few, options.round_seconds / 2)
@@ -62,7 +66,7 @@ def venues(options: Namespace) -> Iterator[Callable[[str], Venue]]:
         (setting, name)
         for setting in SETTINGS
         for name, workload in WORKLOADS.items()
-        if setting == "loopback" or workload.in_every_setting
+        if setting in workload.settings
     ],
 )
 def test_race(

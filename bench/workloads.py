@@ -8,15 +8,17 @@ from functools import partial
 import uvloop
 
 from bench import limits, loops, processes
-from bench.libraries import COMPATIBLE, LIBRARIES, SEMAPHORE
+from bench.libraries import COMPATIBLE, LIBRARIES, REDLOCK, SEMAPHORE, multi_lock
+from bench.peers import GO_CONTENDERS, REDISLOCK, REDSYNC, goroutines
 from bench.rounds import Runner
 from bench.settings import Setting
 
 REDISSON = "redisson"
 FLOOR, CEILING = "floor", "ceiling"
 PLAIN = "plain"  # fastlock's plain lock, where "fastlock" is another kind.
-CONTENDERS = (*LIBRARIES, PLAIN, REDISSON, FLOOR, CEILING)
+CONTENDERS = (*LIBRARIES, PLAIN, REDISSON, *GO_CONTENDERS, FLOOR, CEILING)
 CONTENDERS_BEYOND_LOOPBACK = ("fastlock", "redis-py", REDISSON)
+DEPLOYMENTS = ("loopback", "delayed", "cluster", "replica", "tls")
 
 Entry = Callable[[Setting, int], AbstractContextManager[Runner]]
 
@@ -28,7 +30,7 @@ class Workload:
     entries: dict[str, Entry]
     java_loop: str | None = None
     stores_each_pair: bool = True  # The others check exclusion itself, within each round.
-    in_every_setting: bool = False
+    settings: tuple[str, ...] = ("loopback",)
 
 
 def _blocking(loop: Callable[..., AbstractContextManager[Runner]]) -> dict[str, Entry]:
@@ -39,23 +41,36 @@ def _awaiting(loop: Callable[..., AbstractContextManager[Runner]]) -> dict[str, 
     return {name: partial(loop, one) for name, one in LIBRARIES.items() if one.connect_async}
 
 
+def _go(*contenders: str, members: int = 1) -> dict[str, Entry]:
+    return {name: partial(goroutines, name, members) for name in contenders or GO_CONTENDERS}
+
+
+CALLERS = (
+    ("1_thread", "1 thread", 1, loops.threads),
+    ("64_threads", "64 threads", 64, loops.threads),
+    ("256_tasks", "256 asyncio tasks", 256, loops.tasks),
+)
 WORKLOADS = {
     "1_thread": Workload(
         "1 thread",
         1,
-        {**_blocking(loops.threads), FLOOR: limits.bare_socket},
+        {**_blocking(loops.threads), **_go(), FLOOR: limits.bare_socket},
         "threads",
-        in_every_setting=True,
+        settings=DEPLOYMENTS,
     ),
     "64_threads": Workload(
-        "64 threads, a name each", 64, _blocking(loops.threads), "threads", in_every_setting=True
+        "64 threads, a name each",
+        64,
+        _blocking(loops.threads) | _go(),
+        "threads",
+        settings=DEPLOYMENTS,
     ),
     "256_tasks": Workload(
         "256 asyncio tasks, a name each",
         256,
-        _awaiting(loops.tasks),
+        _awaiting(loops.tasks) | _go(),
         "tasks",
-        in_every_setting=True,
+        settings=DEPLOYMENTS,
     ),
     "uvloop": Workload(
         "256 uvloop tasks, a name each",
@@ -73,11 +88,37 @@ WORKLOADS = {
             ("permits", "Semaphores", SEMAPHORE),
             ("compatible", "The compatible lock", COMPATIBLE),
         )
-        for name, title, count, loop in (
-            ("1_thread", "1 thread", 1, loops.threads),
-            ("64_threads", "64 threads", 64, loops.threads),
-            ("256_tasks", "256 asyncio tasks", 256, loops.tasks),
+        for name, title, count, loop in CALLERS
+    },
+    **{
+        f"multi_{members}_{name}": Workload(
+            f"Multi-locks of {members}: {title}",
+            count,
+            {"fastlock": partial(loop, multi_lock(members)), **_go(REDISLOCK, members=members)},
         )
+        for members in (2, 10)
+        for name, title, count, loop in CALLERS[::2]
+    },
+    **{
+        f"redlock_{name}": Workload(
+            f"RedLocks: {title}",
+            count,
+            {"fastlock": partial(loop, REDLOCK), **_go(REDSYNC)},
+            settings=("three_servers",),
+        )
+        for name, title, count, loop in CALLERS[::2]
+    },
+    **{
+        f"beside_work_{count}": Workload(
+            f"{count} thread{'s' * (count > 1)} beside a computing one",
+            count,
+            {
+                name: partial(loops.threads_beside_work, LIBRARIES[name])
+                for name in ("fastlock", "redis-py")
+            },
+            settings=("loopback",) if count > 1 else ("loopback", "tls"),
+        )
+        for count in (1, 16, 64)
     },
     "many": Workload(
         "10,000 names at once",

@@ -27,7 +27,7 @@ LAYERS = [
     "_metrics",
     "_service",
     "_kinds",
-    "_options _exclusive _deadline _client _blocking asyncio",
+    "_options _exclusive _deferred _deadline _client _blocking asyncio",
     "_shared _compatible compat",
     "__init__",
     "celery django opentelemetry prometheus testing",

@@ -21,7 +21,6 @@ from fastlock._errors import (
     Unavailable,
     UnsafeServer,
 )
-from fastlock._kinds.census import Holder, LockInfo
 from fastlock._metrics.snapshot import Metrics
 from fastlock._version import __version__ as __version__
 
@@ -54,10 +53,13 @@ __all__ = [
 
 if TYPE_CHECKING:
     from fastlock import compat as compat
+    from fastlock._kinds.census import Holder, LockInfo
 else:
 
     def __getattr__(name: str) -> object:
-        """So that `lock_class=fastlock.compat.Lock` needs no import of its own."""
-        if name != "compat":
-            raise AttributeError(f"module 'fastlock' has no attribute {name!r}")
-        return import_module("fastlock.compat")
+        """What is slow to import is imported on demand."""
+        if name == "compat":
+            return import_module("fastlock.compat")
+        if name in ("Holder", "LockInfo"):
+            return getattr(asyncio, name)
+        raise AttributeError(f"module 'fastlock' has no attribute {name!r}")

@@ -1,9 +1,9 @@
 """The blocking interface, for threads and gevent."""
 
 from collections.abc import Callable, Generator, Iterable
-from typing import Self, cast
+from typing import TYPE_CHECKING, Self, cast
 
-from fastlock._client import BaseClient
+from fastlock._client import BaseClient, deferred
 from fastlock._core import (
     BlockingLock,
     Close,
@@ -18,12 +18,13 @@ from fastlock._core import (
     run_blocking,
 )
 from fastlock._kinds import plans, semaphore
-from fastlock._kinds.census import LockInfo
-from fastlock._kinds.info import info
 from fastlock._kinds.passing import Candidacy, adopted_target
 from fastlock._kinds.redlock import MajorityTarget
 from fastlock._kinds.striped import BaseStripedLock
 from fastlock._types import Duration
+
+if TYPE_CHECKING:
+    from fastlock._kinds.census import LockInfo
 
 
 class Lock(BlockingLock):
@@ -47,9 +48,9 @@ class Lock(BlockingLock):
         """The seconds left on the server, or None if it is free."""
         return run_blocking(Steps(plans.remaining(self._target)))
 
-    def info(self) -> LockInfo | None:
+    def info(self) -> "LockInfo | None":
         """Who holds its name, what for and since when, or None if it is free."""
-        return run_blocking(Steps(info(self._target)))
+        return run_blocking(Steps(deferred().info(self._target)))
 
     def force_unlock(self) -> bool:
         """Break it, whoever holds it, and wake its waiters. False if there was nothing to break."""

@@ -2,8 +2,18 @@
 
 import weakref
 from collections.abc import Callable, Coroutine, Iterable
-from dataclasses import dataclass
-from typing import Any, Generic, Literal, ParamSpec, Protocol, TypeVar, overload
+from functools import cache
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    overload,
+)
 
 from fastlock._core import (
     AcquireMany,
@@ -18,19 +28,17 @@ from fastlock._core import (
     lease_ms,
     traced,
 )
-from fastlock._exclusive import exclusive
 from fastlock._kinds.fair import FAIR
 from fastlock._kinds.multi import MultiTarget
 from fastlock._kinds.plain import PLAIN
 from fastlock._kinds.read_write import READ, WRITE
 from fastlock._kinds.semaphore import permit_target
 from fastlock._metrics.snapshot import DEFAULT_GROUP, Figures, Metrics
-from fastlock._options import settings_of
 from fastlock._service.runtimes import refuse_unsupported_runtime
-from fastlock._service.supervisor import Supervisor
-from fastlock._topology.processes import ProcessDirectory
-from fastlock._topology.settings import Settings
 from fastlock._types import Duration, Server
+
+if TYPE_CHECKING:
+    from fastlock._topology.settings import Settings
 
 LockT = TypeVar("LockT", bound=BaseLock)
 StripedT = TypeVar("StripedT")
@@ -55,12 +63,20 @@ class Decorator(Protocol):
     ) -> Callable[Parameters, Result | None]: ...
 
 
-@dataclass(frozen=True)
-class ReadWriteLock(Generic[LockT]):
+class ReadWriteLock(NamedTuple, Generic[LockT]):
     """Any number of holders of `read`, or one of `write`."""
 
     read: LockT
     write: LockT
+
+
+@cache
+def deferred() -> Any:
+    """Imported for the first client, and not for its first lock: a child that is forked during an
+    import can never finish it."""
+    from fastlock import _deferred
+
+    return _deferred
 
 
 def _close_session(session_ref: weakref.ref[Session]) -> None:
@@ -94,7 +110,7 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
         An option that is not given comes from the URL's query, or else has its default.
         """
         refuse_unsupported_runtime()
-        settings = settings_of(
+        settings = deferred().settings_of(
             server,
             watchdog_lease=watchdog_lease,
             max_hold=max_hold,
@@ -113,11 +129,12 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
         for tell in on_new_client:
             tell(self, server is not None and not self._is_shared)
 
-    def _point_at(self, settings: Settings, session: Session | None) -> Session | None:
+    def _point_at(self, settings: "Settings", session: Session | None) -> Session | None:
         """Returns the session that it had."""
         address = settings.address
+        settings.server_ids.add(str(address))
         self._settings = settings
-        self._processes = ProcessDirectory(address)
+        self._processes = deferred().ProcessDirectory(address)
         return self._swap_session(f"{address}/{address.seeds[0].settings.get('db', 0)}", session)
 
     def __repr__(self) -> str:
@@ -125,13 +142,13 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
 
     def _server_marks(self) -> set[str]:
         """Two clients that share one of these point at one server."""
-        return {str(self._settings.address), *self._settings.server_ids}
+        return self._settings.server_ids
 
-    def _process_directory(self) -> ProcessDirectory:
+    def _process_directory(self) -> Any:
         return self._processes
 
     def _start_session(self) -> Session:
-        session = Supervisor(self._settings).session
+        session: Session = deferred().Supervisor(self._settings).session
         # Weakly, or the session's holds would keep a closed client alive through this.
         weakref.finalize(self, _close_session, weakref.ref(session)).atexit = False
         return session
@@ -220,7 +237,10 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
         `on_busy(*args, **kwargs)`, or None. `min_hold` keeps the name taken for that long from
         the start, even if the function returns or the process ends sooner.
         """
-        return exclusive(self, name, wait, min_hold, max_hold, on_busy, label)
+        decorator: Decorator = deferred().exclusive(
+            self, name, wait, min_hold, max_hold, on_busy, label
+        )
+        return decorator
 
     def metrics(self) -> Metrics:
         """A snapshot of this client's figures in this process."""

@@ -5,22 +5,25 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial, wraps
 from string import Formatter
-from typing import Any
+from typing import Any, cast
+from uuid import UUID
 
 from fastlock._core import (
     ClientCore,
-    Job,
+    Hold,
     NamedTarget,
     acquire_job,
+    await_acquisition,
     checked_name,
     make_options,
-    run_awaited,
     run_blocking,
 )
+from fastlock._errors import LockTimeout
 from fastlock._kinds.plain import PLAIN
 from fastlock._types import Duration
 
 TEXT_METHODS = ("__format__", "__str__", "__repr__")
+SIMPLE_TYPES = (str, int, UUID)
 
 
 def _placeholders(template: str) -> Iterator[str]:
@@ -41,6 +44,35 @@ class _NameFormatter(Formatter):
                 "excludes nobody: name one of its attributes, as in {user.id}"
             )
         return super().convert_field(value, conversion)
+
+
+def _namer(
+    template: str, placeholders: set[str], signature: inspect.Signature
+) -> Callable[[tuple[Any, ...], dict[str, Any]], str]:
+    """Binding a signature costs more than a lock does, so the usual calls go without."""
+
+    def name_of_any(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        arguments = signature.bind(*args, **kwargs)
+        arguments.apply_defaults()
+        return _NameFormatter().vformat(template, (), arguments.arguments)
+
+    def name_of(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+        values = {}
+        for name, position, default in wanted:
+            value = values[name] = (
+                args[position] if position < len(args) else kwargs.get(name, default)
+            )
+            if type(value) not in SIMPLE_TYPES:
+                return name_of_any(args, kwargs)
+        return template.format_map(values)
+
+    wanted = [
+        (one.name, position, one.default)
+        for position, one in enumerate(signature.parameters.values())
+        if one.name in placeholders and one.kind is one.POSITIONAL_OR_KEYWORD
+    ]
+    is_simple = len(wanted) == len(placeholders) and not re.search(r"{[^}]*[.\[]", template)
+    return name_of if is_simple else name_of_any
 
 
 def _refuse_coroutine(result: Any) -> Any:
@@ -65,8 +97,8 @@ def exclusive(
     if callable(template):
         raise TypeError('exclusive needs a lock name: write @client.exclusive("sync:{user_id}")')
     placeholders = set(_placeholders(checked_name(template)))
-    options = partial(make_options, wait=wait, max_hold=max_hold, min_hold=min_hold, label=label)
-    options(False)  # Bad arguments fail now.
+    terms = (wait, None, max_hold, None, None, True, False, min_hold, label)
+    make_options(False, *terms)  # Bad arguments fail now.
     if on_busy is not None and not callable(on_busy):
         raise TypeError(f"on_busy must be a function, not {on_busy!r}")
 
@@ -86,23 +118,25 @@ def exclusive(
         if inspect.iscoroutinefunction(on_busy) and not awaited:
             raise TypeError("on_busy can be async only if the function is")
 
-        def attempt(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Job[Any]:
-            arguments = signature.bind(*args, **kwargs)
-            arguments.apply_defaults()
-            name = _NameFormatter().vformat(template, (), arguments.arguments)
-            target = NamedTarget(client, name, PLAIN, reentrant=False)
-            return acquire_job(target, options(awaited))
+        name_of = _namer(template, placeholders, signature)
+        options = partial(make_options, awaited, *terms)
 
         def run_plain(*args: Any, **kwargs: Any) -> Any:
-            if hold := run_blocking(attempt(args, kwargs)):
+            target = NamedTarget(client, name_of(args, kwargs), PLAIN, False)
+            if hold := cast("Hold | None", run_blocking(acquire_job(target, options()))):
                 with hold:
                     return _refuse_coroutine(function(*args, **kwargs))
             return on_busy(*args, **kwargs) if on_busy else None
 
         async def run_async(*args: Any, **kwargs: Any) -> Any:
-            if hold := await run_awaited(attempt(args, kwargs)):
-                async with hold:
+            target, has_entered = NamedTarget(client, name_of(args, kwargs), PLAIN, False), False
+            try:
+                async with await_acquisition(target, options()):
+                    has_entered = True
                     return await function(*args, **kwargs)
+            except LockTimeout:
+                if has_entered:
+                    raise
             result = on_busy(*args, **kwargs) if on_busy else None
             return await result if inspect.isawaitable(result) else result
 

@@ -1,5 +1,6 @@
 """Types and constants that several modules share."""
 
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, Protocol, TypeAlias
 
@@ -19,6 +20,7 @@ class ClusterClient(Protocol):
     def nodes_manager(self) -> Any: ...
 
 
+Command: TypeAlias = Sequence[str | bytes | int]
 Duration: TypeAlias = float | timedelta
 # A URL, or a client or pool of redis-py or valkey-py, blocking or asyncio.
 Server: TypeAlias = str | Pool | PooledClient | ClusterClient

@@ -1,9 +1,10 @@
 """The asyncio interface. It has the blocking one's names, and whatever does I/O is awaited."""
 
 from collections.abc import AsyncGenerator, Callable, Iterable
-from typing import Self, cast
+from importlib import import_module
+from typing import TYPE_CHECKING, Self, cast
 
-from fastlock._client import BaseClient, ReadWriteLock
+from fastlock._client import BaseClient, ReadWriteLock, deferred
 from fastlock._core import (
     Acquisition,
     AwaitedLock,
@@ -35,13 +36,22 @@ from fastlock._errors import (
     UnsafeServer,
 )
 from fastlock._kinds import plans, semaphore
-from fastlock._kinds.census import Holder, LockInfo
-from fastlock._kinds.info import info
 from fastlock._kinds.passing import Candidacy, adopted_target
 from fastlock._kinds.redlock import MajorityTarget
 from fastlock._kinds.striped import BaseStripedLock
 from fastlock._metrics.snapshot import Metrics
 from fastlock._types import Duration
+
+if TYPE_CHECKING:
+    from fastlock._kinds.census import Holder, LockInfo
+else:
+
+    def __getattr__(name: str) -> object:
+        """These two are imported on demand, since the dataclasses module is slow to import."""
+        if name not in ("Holder", "LockInfo"):
+            raise AttributeError(f"module 'fastlock.asyncio' has no attribute {name!r}")
+        return getattr(import_module("fastlock._kinds.census"), name)
+
 
 __all__ = [
     "Client",
@@ -92,9 +102,9 @@ class Lock(AwaitedLock):
         """The seconds left on the server, or None if it is free."""
         return run_awaited(Steps(plans.remaining(self._target)))
 
-    def info(self) -> Operation[LockInfo | None]:
+    def info(self) -> "Operation[LockInfo | None]":
         """Who holds its name, what for and since when, or None if it is free."""
-        return run_awaited(Steps(info(self._target)))
+        return run_awaited(Steps(deferred().info(self._target)))
 
     def force_unlock(self) -> Operation[bool]:
         """Break it, whoever holds it, and wake its waiters. False if there was nothing to break."""

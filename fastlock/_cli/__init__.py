@@ -1,4 +1,4 @@
-"""The `fastlock` command. A subcommand is a module with SUMMARY, `describe` and `main`."""
+"""The `fastlock` command. A subcommand is a module with `describe(parser)` and `main(options)`."""
 
 import argparse
 import logging
@@ -7,16 +7,23 @@ import signal
 import sys
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
+from types import ModuleType
 from typing import NoReturn
 
-from fastlock._cli import demo, doctor, ls, run, unlock
 from fastlock._cli.common import Failure, complain
 from fastlock._errors import FastlockError, NameInUse, UnsafeServer
 from fastlock._topology.errors import ServerError
 from fastlock._version import __version__
 
 DEFAULT_URL = "$FASTLOCK_URL, then localhost"
-SUBCOMMANDS = {"run": run, "ls": ls, "unlock": unlock, "doctor": doctor, "demo": demo}
+SUBCOMMANDS = {
+    "run": "run a command while holding a lock: flock(1) across machines",
+    "ls": "list the locks that are held, and who holds them",
+    "unlock": "break a lock, whoever holds it, and wake its waiters",
+    "doctor": "check that a server is fit for locks, and say what to change",
+    "demo": "run a flash sale with no lock, with redis-py's lock and with fastlock",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -35,20 +42,24 @@ def _add_shared_options(parser: argparse.ArgumentParser, default_url: str) -> No
     parser.add_argument("-V", "--version", action="version", version=f"fastlock {__version__}")
 
 
+def _module_of(subcommand: str) -> ModuleType:
+    return import_module(f"fastlock._cli.{subcommand}")
+
+
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = _Parser(prog="fastlock", description="Distributed locks on Redis.", allow_abbrev=False)
     _add_shared_options(parser, DEFAULT_URL)
     subparsers = parser.add_subparsers(dest="subcommand", required=True, metavar="subcommand")
-    for name, module in SUBCOMMANDS.items():
-        summary = module.SUMMARY
+    for name, summary in SUBCOMMANDS.items():
         subparser = subparsers.add_parser(
-            name, help=summary, description=summary, allow_abbrev=module is not run
+            name, help=summary, description=summary, allow_abbrev=name != "run"
         )
-        _add_shared_options(subparser, "a private server" if module is demo else DEFAULT_URL)
-        module.describe(subparser)
+        _add_shared_options(subparser, "a private server" if name == "demo" else DEFAULT_URL)
+        if name in arguments:  # Importing the others would only delay it.
+            _module_of(name).describe(subparser)
     options = parser.parse_args(arguments, argparse.Namespace(url=None, prefix=None, verbose=False))
     if options.subcommand == "run":
-        run.read_name_and_command(subparsers.choices["run"], options)
+        _module_of("run").read_name_and_command(subparsers.choices["run"], options)
     return options
 
 
@@ -74,7 +85,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         logging.getLogger("fastlock").setLevel(
             logging.WARNING if options.verbose else logging.ERROR
         )
-        status: int = SUBCOMMANDS[options.subcommand].main(options)
+        status: int = _module_of(options.subcommand).main(options)
         print(end="", flush=True)
         return status
     except KeyboardInterrupt:

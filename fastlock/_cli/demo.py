@@ -25,7 +25,6 @@ from fastlock._topology.dial import redis_client
 from fastlock._topology.masters import TIMEOUT_S, Connection, Masters
 from fastlock.testing import RedisServer
 
-SUMMARY = "run a flash sale with no lock, with redis-py's lock and with fastlock"
 KEY_TTL_S = 3600  # So that a demo that is killed leaves nothing for good.
 
 

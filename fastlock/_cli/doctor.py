@@ -22,7 +22,6 @@ from fastlock._topology.masters import TIMEOUT_S, Masters
 from fastlock._topology.server_info import ServerInfo
 from fastlock._topology.settings import Settings
 
-SUMMARY = "check that a server is fit for locks, and say what to change"
 OLDEST_VERSION = (6, 2)
 ROUND_TRIPS = 21
 SLOW_ROUND_TRIP_S = 0.005

@@ -17,7 +17,6 @@ from fastlock._options import settings_of
 from fastlock._topology.masters import Connection, Masters
 from fastlock._topology.processes import processes_on
 
-SUMMARY = "list the locks that are held, and who holds them"
 KEYS_PER_SCAN = 500
 HEADINGS = ["NAME", "KIND", "COUNT", "LEFT", "SINCE", "WAITERS", "HOLDER", "LABEL"]
 

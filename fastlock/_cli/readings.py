@@ -7,9 +7,9 @@ import redis
 from redis.exceptions import AskError, NoPermissionError
 
 from fastlock._kinds.census import LockInfo, Reading
-from fastlock._topology.dial import Command
 from fastlock._topology.errors import CommandDenied
 from fastlock._topology.masters import Connection
+from fastlock._types import Command
 
 
 def read_all(

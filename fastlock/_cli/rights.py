@@ -9,7 +9,8 @@ from fastlock._core import tagged
 from fastlock._kinds import fair, read_write
 from fastlock._kinds.definition import LOCK_CHANNEL, NOTE_KEY, TOKEN_KEY, WAIT_QUEUE_KEY, HelperKey
 from fastlock._kinds.semaphore import HOLDERS_KEY, SEMAPHORE
-from fastlock._topology.dial import Command, DirectConnection
+from fastlock._topology.dial import DirectConnection
+from fastlock._types import Command
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,6 @@ from fastlock._errors import Interrupted, LockLost, Unavailable
 from fastlock._kinds.plain import PLAIN
 from fastlock._kinds.semaphore import permit_target
 
-SUMMARY = "run a command while holding a lock: flock(1) across machines"
-
 
 def _exit_status(text: str) -> int:
     if not text.isdecimal() or int(text) > 255:

@@ -14,8 +14,6 @@ from fastlock._kinds.definition import kinds
 from fastlock._kinds.read_write import WRITER_SUFFIX
 from fastlock._topology.masters import Connection, Masters
 
-SUMMARY = "break a lock, whoever holds it, and wake its waiters"
-
 
 def describe(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument

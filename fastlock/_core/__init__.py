@@ -4,6 +4,7 @@ from fastlock._core.api.acquire import Busy, NamedTarget, target_of
 from fastlock._core.api.bulk import AcquireMany, ReleaseMany, at_most
 from fastlock._core.api.calls import Close, Evict, Pause, Promise, Query
 from fastlock._core.api.ending import Detach
+from fastlock._core.api.first_round import TakeMembers, TakeStripe
 from fastlock._core.api.guarded import Read
 from fastlock._core.api.handles import AsyncHold, Hold
 from fastlock._core.api.hold import BaseHold

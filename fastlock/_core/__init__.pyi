@@ -149,6 +149,7 @@ class Kind:
         has_channel_per_waiter: bool = False,
         is_shared: bool = False,
         is_alternative: bool = False,
+        releases_by_commands: bool = False,
         permits_suffix: bytes | None = None,
         lease_key_suffix: bytes | None = None,
     ) -> Self: ...
@@ -160,17 +161,7 @@ class Kind:
     def strength(self) -> int: ...
     @property
     def permits_suffix(self) -> bytes | None: ...
-    def set_script(
-        self,
-        verb: Verb,
-        fenced: bool,
-        *,
-        source: bytes,
-        sha: bytes,
-        action: bytes,
-        keys: list[tuple[bytes, bytes, bool, bool]],
-        operands: list[Operand],
-    ) -> None: ...
+    def link_with(self, link: Callable[[], list[tuple[Any, ...]]]) -> None: ...
 
 def tagged(prefix: bytes, key: bytes, is_unique: bool = False) -> bytes: ...
 def monotonic_ns() -> int: ...
@@ -384,6 +375,14 @@ class Extend(Job[None]):
 @final
 class Detach(Job[str]):
     def __new__(cls, hold: BaseHold, lease_ms: int) -> Self: ...
+
+@final
+class TakeMembers(Job[BaseHold | None]):
+    def __new__(cls, target: Target, options: AcquireOptions) -> Self: ...
+
+@final
+class TakeStripe(Job[BaseHold | None]):
+    def __new__(cls, target: Target, options: AcquireOptions) -> Self: ...
 
 @final
 class Combine(Job[BaseHold | None]):

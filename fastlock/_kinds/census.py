@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from fastlock._core import tagged
 from fastlock._kinds import fair, plain, read_write, semaphore
 from fastlock._kinds.definition import NOTE_KEY, OWNER_PATTERN
-from fastlock._topology.dial import Command
+from fastlock._types import Command
 
 T = TypeVar("T")
 Reading: TypeAlias = Generator[list[Command], list[Any], T]

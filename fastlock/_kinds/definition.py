@@ -1,12 +1,11 @@
 """How a kind of lock is described to the core."""
 
 from collections.abc import Mapping
-from functools import cache
-from hashlib import sha1
-from typing import NamedTuple, TypeAlias
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeAlias
 
 from fastlock._core import Kind, Operand, Verb, lock_channel, tagged, twin_suffix
-from fastlock._kinds.linker import body_in, link
+from fastlock._kinds.linker import body_in, link, read_files
 
 LOCK_CHANNEL = lock_channel
 # An owner in a lock's hash. Written so that Lua and `re` read it alike.
@@ -73,23 +72,27 @@ class Script(NamedTuple):
         return link(libraries, main, _LUA_CONSTANTS).encode()
 
     def _run_action(self) -> str:
-        keys = [
-            f"{name} = KEYS[key + {at}]" for at, name in enumerate(["name", *dict(self.keys)], 1)
-        ]
-        operands = [
-            f"{one.name.lower()} = {_LUA_OF_OPERAND.get(one, '{}').format(f'ARGV[arg + {at}]')}"
-            for at, one in enumerate(self.operands, 1)
-        ]
-        op = f"{{{', '.join(keys + operands)}}}"
+        names = ["name", *dict(self.keys)]
+        fields = {name: f"keys[key + {at}]" for at, name in enumerate(names, 1)}
+        for at, operand in enumerate(self.operands, 1):
+            text = f"arguments[arg + {at}]"
+            fields[operand.name.lower()] = _LUA_OF_OPERAND.get(operand, "{}").format(text)
+            if operand is Operand.LEASE_MS:
+                fields["lease_digits"] = text  # Redis is slow to format a number.
+        start = "local keys, arguments, key, arg = KEYS, ARGV, 0, 0"
+        op = f"{{{', '.join(f'{name} = {value}' for name, value in fields.items())}}}"
         if self.commits:
-            return f"""local key, arg = 0, 0
-return run_commands({len(operands) + 1}, {self.action}, {op})"""
-        return f"""local answers = {{}}
-for index = 0, #KEYS / {len(keys)} - 1 do
-  local key, arg = index * {len(keys)}, index * {len(operands)}
-  local answer = {self.action}({op})
-  if #KEYS == {len(keys)} then return answer end
-  answers[index + 1] = answer
+            return f"{start}\nreturn run_commands({len(self.operands) + 1}, {self.action}, {op})"
+        # One table serves every operation, since making one costs as much as a command.
+        return f"""{start}
+local op = {op}
+local answers = {self.action}(op)
+if #keys == {len(names)} then return answers end
+answers = {{answers}}
+for index = 1, #keys / {len(names)} - 1 do
+key, arg = index * {len(names)}, index * {len(self.operands)}
+{"; ".join(f"op.{name} = {value}" for name, value in fields.items())}
+answers[index + 1] = {self.action}(op)
 end
 return answers"""
 
@@ -174,6 +177,8 @@ _GRANTING = (Verb.ACQUIRE, Verb.ACQUIRE_IN_QUEUE, Verb.HAND_OVER, Verb.ADOPT)
 
 @cache
 def _source_and_sha(script: Script) -> tuple[bytes, bytes]:
+    from hashlib import sha1  # Slow to import, and a client has done that by now.
+
     source = script.source()
     return source, sha1(source, usedforsecurity=False).hexdigest().encode()
 
@@ -194,27 +199,32 @@ def define(
         if release in scripts and scripts[release].action
     }
     scripts = {**_OF_EVERY_KIND, **commits, **scripts}
-    _set_scripts(kind, False, scripts)
+    by_fencing = {False: scripts}
     if fenced is not None:
         granting = {**scripts, **fenced}
         tokened = {verb: granting[verb].fenced() for verb in _GRANTING if verb in granting}
-        _set_scripts(kind, True, {**scripts, **tokened})
+        by_fencing[True] = {**scripts, **tokened}
+    for script in scripts.values():
+        read_files(["lua/hash.lua", *script.files])
+    kind.link_with(partial(_linked, by_fencing))
     kinds[kind.name] = kind
     return kind
 
 
-def _set_scripts(kind: Kind, fenced: bool, scripts: Mapping[Verb, Script]) -> None:
-    for verb, script in scripts.items():
-        source, sha = _source_and_sha(script)
-        kind.set_script(
+def _linked(by_fencing: Mapping[bool, Mapping[Verb, Script]]) -> list[tuple[Any, ...]]:
+    """What Kind.link_with asks for."""
+    return [
+        (
             verb,
             fenced,
-            source=source,
-            sha=sha,
-            action=script.action.encode(),
-            keys=[
+            *_source_and_sha(script),
+            script.action.encode(),
+            [
                 (key.prefix.encode(), key.suffix.encode(), key.is_unique, key.has_field)
                 for _, key in script.keys
             ],
-            operands=list(script.operands),
+            script.operands,
         )
+        for fenced, scripts in by_fencing.items()
+        for verb, script in scripts.items()
+    ]

@@ -85,7 +85,7 @@ local function join_queue(op)
   raise_expiry(op.heartbeats, patience_ms + JAVA_WAIT_MS)
 end
 
-local function acquire(op)
+local function acquire_in_turn(op) -- Seldom.
   local left = call('pttl', op.name)
   if left ~= -2 and has_field(op.name, op.field) then return grant(op) end
   if left == -1 then return NOT_A_LOCK end
@@ -105,11 +105,20 @@ local function acquire(op)
   return busy(heartbeat and heartbeat - now_ms or HEARTBEAT_MS)
 end
 
+local function acquire(op)
+  local is_unused = call('exists', op.name, op.queue, op.deadlines, op.heartbeats) == 0
+  return is_unused and create(op) or acquire_in_turn(op)
+end
+
+local function move_queue_on(op) -- Seldom.
+  leave(op, op.field)
+  wake_head(op)
+end
+
 -- Also how a waiter gives up.
 local function release(op)
   local released = on_hash('hdel', op.name, op.field) == 1
-  leave(op, op.field)
-  wake_head(op)
+  if call('exists', op.queue, op.deadlines, op.heartbeats) > 0 then move_queue_on(op) end
   return released and DONE or GONE
 end
 

@@ -50,7 +50,7 @@ end
 local function fair_in_queue(op)
   local was_free = call('exists', op.name) == 0
   local had_entry = not op.will_wait and has_field(op.entries, op.field)
-  local answer = acquire(op)
+  local answer = acquire_in_turn(op)
   if was_free then
     local head = answer < 0 and call('lindex', op.queue, '0')
     local entry = head and call('hget', op.entries, head)

@@ -7,7 +7,6 @@ from fastlock._core import NamedTarget, Promise, Read, Target
 from fastlock._kinds import census
 from fastlock._kinds.census import LockInfo, Reading
 from fastlock._kinds.plans import CompositeTarget, Plan, jobs_of, pause, remaining, run_all
-from fastlock._topology.processes import ProcessDirectory
 from fastlock._types import SECOND
 
 T = TypeVar("T")
@@ -29,7 +28,7 @@ def _through_engine(target: NamedTarget, reading: Reading[T]) -> Plan[T]:
 
 
 def _with_processes(target: NamedTarget, found: LockInfo) -> Plan[LockInfo]:
-    directory: ProcessDirectory = target.client._process_directory()
+    directory = target.client._process_directory()
     wanted = {census.client_id_of(one) for one in found.holders if not one.pid and ":" in one.owner}
     if directory.lacks(wanted):
         promise = Promise()

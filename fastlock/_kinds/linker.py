@@ -38,6 +38,12 @@ def _text_of(path: str) -> str:
         return file.read()
 
 
+def read_files(paths: Iterable[str]) -> None:
+    """At import, though linking comes later: by then the package may have been upgraded."""
+    for path in paths:
+        _text_of(path)
+
+
 def body_in(path: str) -> str:
     """Of a file that is a script's body, and not a list of definitions."""
     return _without_comments(_text_of(path).splitlines())

@@ -18,7 +18,6 @@ from fastlock._core import (
     Extend,
     Job,
     NamedTarget,
-    Steps,
     Target,
     at_most,
     monotonic_ns,
@@ -60,6 +59,7 @@ def _merged(members: Iterable[Target]) -> list[Target]:
 
 class MultiTarget(CompositeTarget):
     kind_name = "multi"
+    is_majority = False
     busy_from = 1
 
     def __init__(self, client: ClientCore, given: Iterable[Target]) -> None:
@@ -71,20 +71,20 @@ class MultiTarget(CompositeTarget):
         self.members = _merged(at_most(flattened, MAX_MEMBERS, "members in a multi-lock"))
         if not self.members:
             raise ValueError("a multi-lock needs at least one name or lock")
+        self.quorum = len(self.members)
         name = ", ".join(member.name for member in self.members)
         identity = frozenset((id(member.client), member.key) for member in self.members)
         super().__init__(client, name, (name, identity))
 
-    def acquire(self, options: AcquireOptions) -> Job[BaseHold | None]:
-        return Steps(self._acquire(options))
-
-    def _acquire(self, options: AcquireOptions) -> Plan[BaseHold | None]:
+    def go_on(self, options: AcquireOptions, first_round: list[Attempt]) -> Plan[BaseHold | None]:
+        attempts = dict(enumerate(first_round))
         won: dict[int, Attempt] = {}
         patience_ns = PATIENCE_NS
         waiting = False
         while True:
             try:
-                blocked = yield from self._try_missing(options, won)
+                tried, attempts = attempts or self._try_missing(options, won), {}
+                blocked = yield from _first_busy(tried, won)
                 if blocked is None:
                     if hold := (yield from self._combine(options, won, waiting)):
                         return hold
@@ -107,17 +107,13 @@ class MultiTarget(CompositeTarget):
                 won.clear()
                 yield from ride_out(error, self.client, options, waiting)
 
-    def _try_missing(self, options: AcquireOptions, won: dict[int, Attempt]) -> Plan[int | None]:
-        """Returns the first member that is busy."""
+    def _try_missing(self, options: AcquireOptions, won: dict[int, Attempt]) -> dict[int, Attempt]:
         at_once = options.for_member(0)
-        attempts = {
+        return {
             index: member.acquire(at_once)
             for index, member in enumerate(self.members)
             if index not in won
         }
-        yield from run_all(list(attempts.values()))
-        won.update((index, attempt) for index, attempt in attempts.items() if attempt.value)
-        return min((index for index, job in attempts.items() if not job.result()), default=None)
 
     def _await(
         self, options: AcquireOptions, won: dict[int, Attempt], index: int, until_ns: int
@@ -150,6 +146,13 @@ class MultiTarget(CompositeTarget):
         jobs = jobs_of(map(force, self.members))
         yield from self.ask_members(jobs)
         return any(job.value for job in jobs)
+
+
+def _first_busy(attempts: dict[int, Attempt], won: dict[int, Attempt]) -> Plan[int | None]:
+    """Those that win are added to `won`."""
+    yield from run_all(list(attempts.values()))
+    won.update((index, attempt) for index, attempt in attempts.items() if attempt.value)
+    return min((index for index, job in attempts.items() if not job.result()), default=None)
 
 
 def _drop(won: dict[int, Attempt], first: int) -> Plan[None]:

@@ -1,8 +1,12 @@
 -- The plain and fenced lock's less frequent actions. Follows common.lua.
 
+local function grant_again(op) -- Seldom.
+  return grant(op)
+end
+
 local function acquire(op)
   local left = call('pttl', op.name)
-  return left ~= -2 and refusal_behind(op, left) or grant(op)
+  return left == -2 and create(op) or refusal_behind(op, left) or grant_again(op)
 end
 
 local function release(op)

@@ -22,10 +22,7 @@ SCRIPTS = {
     **FIELD_UPKEEP,
     **ticket_scripts(),
     Verb.ACQUIRE: Script(("plain_acquire.lua",), (Operand.FIELD, Operand.LEASE_MS)),
-    Verb.RELEASE: Script(
-        ("lua/announce.lua", "plain_release.lua"), (Operand.FIELD, Operand.CHANNEL)
-    ),
-    Verb.COMMIT: action("plain.lua", "release", Operand.FIELD, Operand.CHANNEL).committing(),
+    Verb.RELEASE: action("plain.lua", "release", Operand.FIELD, Operand.CHANNEL),
     Verb.HAND_OVER: HAND_OVER,
     Verb.LINGER: action("plain.lua", "linger", Operand.FIELD, Operand.LEASE_MS),
     Verb.INSPECT: INSPECT,
@@ -40,7 +37,7 @@ _QUEUE = queue_scripts(
 )
 
 PLAIN = define(
-    Kind("plain", LOCK_CHANNEL, strength=1, queues_locally=True),
+    Kind("plain", LOCK_CHANNEL, strength=1, queues_locally=True, releases_by_commands=True),
     {**SCRIPTS, **_QUEUE},
     fenced={Verb.ACQUIRE: action("plain.lua", "acquire", Operand.FIELD, Operand.LEASE_MS)},
 )

@@ -2,10 +2,13 @@
 -- KEYS: a name per operation.
 -- ARGV: field, lease in ms, per operation.
 -- Answers: 1 won; -1 the key has no expiry; otherwise busy, as -2 less the ms left.
-local answers = {}
-for op = 1, #KEYS do
-  local name, field, lease = KEYS[op], ARGV[2 * op - 1], ARGV[2 * op]
-  local left = call('pttl', name)
+local keys, arguments, answers = KEYS, ARGV, {}
+-- One look at all the names costs less than one at each, but a name can come twice.
+local made = #keys > 2 and call('exists', unpack(keys)) == 0 and {}
+for op = 1, #keys do
+  local name, field, lease = keys[op], arguments[2 * op - 1], arguments[2 * op]
+  local left = made and not made[name] and -2 or call('pttl', name)
+  if made then made[name] = true end
   if left == -2 then
     call('hset', name, field, '1')
     call('pexpire', name, lease)

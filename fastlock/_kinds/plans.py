@@ -19,6 +19,7 @@ from fastlock._core import (
     Query,
     ReleaseMany,
     Steps,
+    TakeMembers,
     Target,
     Verb,
     monotonic_ns,
@@ -41,7 +42,16 @@ class CompositeTarget(Target):
 
     kind_name: str
     members: Sequence[Target]
+    is_majority: bool  # Of independent servers.
+    quorum: int  # How many of its members make a hold.
     busy_from: int  # It cannot be taken while others hold this many of its members.
+
+    def acquire(self, options: AcquireOptions) -> Attempt:
+        return TakeMembers(self, options)
+
+    def go_on(self, options: AcquireOptions, first_round: list[Attempt]) -> Plan[BaseHold | None]:
+        """Unless the first round, which has an attempt for each member, wins outright."""
+        raise NotImplementedError
 
     def ask_members(self, jobs: Sequence[Job[Any]]) -> Plan[None]:
         """Run a job for each member, and raise unless enough of them succeed."""

@@ -35,7 +35,7 @@ local function is_read_lock(op)
 end
 
 local function outsider_key(op)
-  return timeout_key(op, 'outsider', 0)
+  return timeout_key(op, 'outsider', '0')
 end
 
 local function announce_reader_left(op, pause_ms)
@@ -92,7 +92,7 @@ local function fit_to_readers(op, exactly)
 end
 
 -- `writer` is the owner's own write hold, if it has one.
-local function read_acquire(op, ignores_claim)
+local function join_readers(op, ignores_claim) -- Seldom.
   local left = call('pttl', op.name)
   if left == -1 then return NOT_A_LOCK end
   if not has_field(op.name, op.field) and not has_field(op.name, op.writer .. ':write') then
@@ -103,15 +103,23 @@ local function read_acquire(op, ignores_claim)
     end
     if claim_ms >= 0 then return busy(claim_ms) end
   end
-  local key = timeout_key(op, op.field, 1)
+  local key = timeout_key(op, op.field, '1')
   local lease_ms = math.max(op.lease_ms, lease_left_ms(op, key))
   call('set', key, '1', 'px', digits(lease_ms))
   call('hsetnx', op.name, 'mode', 'read')
   return grant(op)
 end
 
+local function read_acquire(op, ignores_claim)
+  if call('exists', op.name, op.claim, outsider_key(op)) > 0 then
+    return join_readers(op, ignores_claim)
+  end
+  call('set', timeout_key(op, op.field, '1'), '1', 'px', op.lease_digits)
+  return create(op, 'mode', 'read')
+end
+
 local function read_renew(op)
-  local key = timeout_key(op, op.field, 1)
+  local key = timeout_key(op, op.field, '1')
   local own_ms = has_field(op.name, op.field) and lease_left_ms(op, key) or 0
   if own_ms <= 0 then return GONE end
   if op.lease_ms > 0 then raise_expiry(key, op.lease_ms) end
@@ -124,9 +132,7 @@ local function read_recount(op)
   return read_renew(op) == DONE and recount(op) or GONE
 end
 
-local function read_release(op)
-  if not has_field(op.name, op.field) then return GONE end
-  local key = timeout_key(op, op.field, 1)
+local function leave_readers(op, key) -- Seldom.
   local own_ms = lease_left_ms(op, key)
   call('hdel', op.name, op.field)
   call('del', key)
@@ -142,11 +148,20 @@ local function read_release(op)
   return own_ms > 0 and DONE or GONE
 end
 
+local function read_release(op)
+  if not has_field(op.name, op.field) then return GONE end
+  local key = timeout_key(op, op.field, '1')
+  if call('hlen', op.name) > 2 then return leave_readers(op, key) end
+  local had_lease = call('del', op.name, key) == 2 -- The other field is the mode.
+  announce_reader_left(op, OUTSIDER_MS)
+  return had_lease and DONE or GONE
+end
+
 local function drop_claim(op)
   return call('get', op.claim) == op.field and call('del', op.claim) == 1
 end
 
-local function write_acquire(op)
+local function write_in_turn(op) -- Seldom.
   local left = call('pttl', op.name)
   local is_read = left >= 0 and is_read_lock(op)
   if is_read then
@@ -162,6 +177,10 @@ local function write_acquire(op)
   end
   if not op.will_wait and drop_claim(op) then announce(op.channel, '1', mode) end
   return busy(left)
+end
+
+local function write_acquire(op)
+  return call('exists', op.name, op.claim) == 0 and create(op, 'mode', 'write') or write_in_turn(op)
 end
 
 local function downgrade(op) -- Seldom.

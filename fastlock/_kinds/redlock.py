@@ -19,7 +19,7 @@ from fastlock._core import (
     Combine,
     Job,
     NamedTarget,
-    Steps,
+    TakeMembers,
     at_most,
     monotonic_ns,
 )
@@ -50,6 +50,7 @@ _random = random.SystemRandom()  # Forked workers must not give way in step.
 
 class MajorityTarget(CompositeTarget):
     kind_name = "redlock"
+    is_majority = True
 
     def __init__(self, name: str, given: Iterable[ClientCore], interface: type) -> None:
         clients = at_most(given, MAX_SERVERS, "clients in a RedLock")
@@ -62,17 +63,17 @@ class MajorityTarget(CompositeTarget):
             raise ValueError("a RedLock needs clients of independent servers, usually 3 or 5")
         self._clients = sorted(clients, key=lambda client: client._place)
         self.members = [NamedTarget(client, name, PLAIN) for client in self._clients]
-        self._quorum = self.busy_from = len(clients) // 2 + 1
-        self._refuse_shared_server()
+        self.quorum = self.busy_from = len(clients) // 2 + 1
+        self.check_votes()
         name = self.members[0].name
         super().__init__(self._clients[0], name, (name, frozenset(map(id, clients))))
 
-    def _refuse_shared_server(self) -> None:
-        """By address at first, and by the servers' own ids once they have been met."""
+    def check_votes(self) -> None:
+        """Refuses two clients of one server: by address, and by its own id once it has been met."""
         seen: set[str] = set()
         for client in self._clients:
             marks = client._server_marks()
-            if marks & seen:
+            if not seen.isdisjoint(marks):
                 raise ValueError(
                     f"two of a RedLock's clients point at one server, {client._place}, "
                     "which would give it two votes"
@@ -80,11 +81,11 @@ class MajorityTarget(CompositeTarget):
             seen |= marks
 
     def acquire(self, options: AcquireOptions) -> Job[BaseHold | None]:
-        return Steps(self._acquire(options))
-
-    def _acquire(self, options: AcquireOptions) -> Plan[BaseHold | None]:
         self.holds_of(options.owner)  # Takes in late votes, so that those too are re-entered.
-        head_start: dict[int, Attempt] = {}
+        return TakeMembers(self, options)
+
+    def go_on(self, options: AcquireOptions, first_round: list[Attempt]) -> Plan[BaseHold | None]:
+        head_start = dict(enumerate(first_round))
         grace_ns = GRACE_NS
         waiting = False
         while True:
@@ -97,10 +98,8 @@ class MajorityTarget(CompositeTarget):
             holds = [attempt.value for attempt in attempts if attempt.value]
             busy = [index for index, job in enumerate(attempts) if _answered(job) and not job.value]
             late = [attempt for attempt in attempts if not attempt.finished]
-            if len(holds) >= self._quorum:
-                if hold := (
-                    yield from run(Combine(self, options, holds, self._quorum, late, True))
-                ):
+            if len(holds) >= self.quorum:
+                if hold := (yield from run(Combine(self, options, holds, self.quorum, late, True))):
                     return hold
                 outage = Unavailable(f"the lease of lock {self.name!r} ran out during the vote")
             goes_on = not outage and monotonic_ns() < options.deadline_ns
@@ -155,7 +154,7 @@ class MajorityTarget(CompositeTarget):
         self, jobs: Sequence[Job[Any]], grace_ns: int = GRACE_NS, *, stop_at_majority: bool = False
     ) -> Plan[Unavailable | None]:
         """Ask every server at once, and return the error if too few of them answer."""
-        spare = len(jobs) - self._quorum
+        spare = len(jobs) - self.quorum
         grace: list[Job[Any]] = []
         while True:
             errors = [job.error for job in jobs if job.error]
@@ -169,11 +168,11 @@ class MajorityTarget(CompositeTarget):
                 )
             unfinished = [job for job in jobs if not job.finished]
             answers = [bool(job.value) for job in jobs if _answered(job)]
-            settled = stop_at_majority and max(map(answers.count, (True, False))) >= self._quorum
+            settled = stop_at_majority and max(map(answers.count, (True, False))) >= self.quorum
             if not unfinished or settled or (grace and grace[0].finished):
-                self._refuse_shared_server()
+                self.check_votes()
                 return None
-            if len(answers) >= self._quorum and not grace:
+            if len(answers) >= self.quorum and not grace:
                 grace = [pause(self.client, grace_ns)]
             yield unfinished + grace
 
@@ -185,7 +184,7 @@ class MajorityTarget(CompositeTarget):
         jobs = jobs_of(map(remaining, self.members))
         yield from self.ask_members(jobs)
         spans_s = sorted(job.value for job in jobs if job.value is not None)
-        return spans_s[-self._quorum] if len(spans_s) >= self._quorum else None
+        return spans_s[-self.quorum] if len(spans_s) >= self.quorum else None
 
     def force(self) -> Plan[bool]:
         jobs = jobs_of(map(force, self.members))

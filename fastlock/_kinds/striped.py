@@ -2,10 +2,11 @@
 
 import os
 import random
+import sys
 from collections.abc import Callable
 from functools import cached_property
-from typing import Generic, TypeVar
-from uuid import UUID
+from typing import TYPE_CHECKING, Generic, TypeVar
+from weakref import WeakValueDictionary
 from zlib import crc32
 
 from fastlock._core import (
@@ -13,18 +14,20 @@ from fastlock._core import (
     BaseHold,
     BaseLock,
     ClientCore,
-    Job,
     Kind,
     NamedTarget,
     Operand,
-    Steps,
+    TakeStripe,
     Target,
     Verb,
     checked_name,
 )
 from fastlock._kinds.definition import LOCK_CHANNEL, action, define
 from fastlock._kinds.plain import PLAIN, SCRIPTS
-from fastlock._kinds.plans import Plan, run_all
+from fastlock._kinds.plans import Attempt, Plan, run_all
+
+if TYPE_CHECKING:
+    from uuid import UUID
 
 LockT = TypeVar("LockT", bound=BaseLock)
 
@@ -35,7 +38,14 @@ _ACQUIRE_ANY = action(
     "plain.lua striped.lua", "acquire_any", Operand.FIELD, Operand.LEASE_MS, Operand.CHOICE
 )
 STRIPE = define(
-    Kind("stripe", LOCK_CHANNEL, strength=PLAIN.strength, queues_locally=True, is_alternative=True),
+    Kind(
+        "stripe",
+        LOCK_CHANNEL,
+        strength=PLAIN.strength,
+        queues_locally=True,
+        is_alternative=True,
+        releases_by_commands=True,
+    ),
     {**SCRIPTS, Verb.ACQUIRE: _ACQUIRE_ANY},
 )
 
@@ -48,17 +58,22 @@ class AnyStripe(Target):
 
     def __init__(self, client: ClientCore, name: str, stripes: int) -> None:
         super().__init__(client, name, name)
-        self._stripes = [
-            NamedTarget(client, f"{name}:segment{stripe}", STRIPE, stripe=stripe)
-            for stripe in range(stripes)
-        ]
+        self.stripes: list[NamedTarget | None] = [None] * stripes
 
-    def acquire(self, options: AcquireOptions) -> Job[BaseHold | None]:
-        return Steps(self._acquire(options))
+    def stripe(self, index: int) -> NamedTarget:
+        if (stripe := self.stripes[index]) is None:
+            name = f"{self.name}:segment{index}"
+            stripe = self.stripes[index] = NamedTarget(self.client, name, STRIPE, stripe=index)
+        return stripe
 
-    def _acquire(self, options: AcquireOptions) -> Plan[BaseHold | None]:
-        start = _random.randrange(len(self._stripes))
-        stripes = self._stripes[start:] + self._stripes[:start]
+    def acquire(self, options: AcquireOptions) -> Attempt:
+        return TakeStripe(self, options)
+
+    def go_on(self, options: AcquireOptions, first_round: list[Attempt]) -> Plan[BaseHold | None]:
+        for attempt in first_round:
+            attempt.result()
+        start = _random.randrange(total := len(self.stripes))
+        stripes = [self.stripe(index % total) for index in range(start, start + total)]
         while stripes:
             # One call stops at its first winner. Separate calls cannot, so they go in turn.
             count = STRIPES_PER_CALL if self.client._session().shares_calls else 1
@@ -72,6 +87,9 @@ class AnyStripe(Target):
             if error := next((attempt.error for attempt in attempts if attempt.error), None):
                 raise error
         return None
+
+
+_in_use: WeakValueDictionary[tuple[int, str, int], AnyStripe] = WeakValueDictionary()
 
 
 class BaseStripedLock(Generic[LockT]):
@@ -89,9 +107,9 @@ class BaseStripedLock(Generic[LockT]):
     def __repr__(self) -> str:
         return f"<StripedLock {self.name!r} ({self.stripes} stripes)>"
 
-    def for_key(self, key: str | bytes | int | UUID) -> LockT:
+    def for_key(self, key: "str | bytes | int | UUID") -> LockT:
         """The lock of the key's stripe: the CRC-32 of its text, modulo `stripes`."""
-        if not isinstance(key, str | bytes | int | UUID):
+        if not isinstance(key, (str, bytes, int, sys.modules["uuid"].UUID)):  # A client imports it.
             raise TypeError(
                 f"a key must be a str, bytes, int or UUID, not {type(key).__name__}, so that "
                 "every process reads it alike"
@@ -102,4 +120,5 @@ class BaseStripedLock(Generic[LockT]):
 
     @cached_property
     def _any(self) -> AnyStripe:
-        return AnyStripe(self._client, self.name, self.stripes)
+        key = (id(self._client), self.name, self.stripes)  # Its value keeps that id in use.
+        return _in_use.get(key) or _in_use.setdefault(key, AnyStripe(self._client, *key[1:]))

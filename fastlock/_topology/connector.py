@@ -3,19 +3,21 @@
 Every attempt has a thread of its own, so that a dead node delays no other.
 """
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import closing, suppress
-from functools import partial
+from functools import cache, partial
+from typing import NamedTuple
 
-from fastlock._background import spawn
+from fastlock._background import spawn, spawn_or_run
 from fastlock._core import ConnectionRole, Outcome, Session
 from fastlock._errors import IncompatibleLibrary, UnsafeServer
 from fastlock._log import log
+from fastlock._threads import new_queue
 from fastlock._topology import cluster, sentinel
 from fastlock._topology.address import Endpoint
 from fastlock._topology.cluster import ClusterMap, Route
 from fastlock._topology.errors import CommandDenied, PermanentError, ServerError, TransientError
-from fastlock._topology.handshake import Handshake, shake_hands
+from fastlock._topology.handshake import PROBE_COUNT, Handshake, shake_hands
 from fastlock._topology.host_names import has_host_name
 from fastlock._topology.monitor import Monitor, ServerIdentity
 from fastlock._topology.periodic import Periodic
@@ -30,6 +32,14 @@ from fastlock._topology.vetting import INFO_REFUSED, vet
 from fastlock._types import MS
 
 SENTINEL_RETRY_INTERVAL_NS = 1000 * MS
+
+
+class _Ending(NamedTuple):
+    """Of connecting one role."""
+
+    is_final: bool = False  # No further role is connected.
+    problem: str = ""
+    rejection: Outcome = Outcome.PENDING
 
 
 class Connector:
@@ -78,58 +88,103 @@ class Connector:
 
     def connect(self, node: int, node_address: str, roles: int) -> None:
         """Serve one CONNECT event."""
-        problem, rejection = "", Outcome.PENDING
+        ending = _Ending()
         try:
-            for role in ConnectionRole:
-                if roles >> role & 1 and not self._connect_role(node, node_address, role):
-                    break
-        except UnsafeServer as error:
-            problem, rejection = str(error), Outcome.UNSAFE
-        except (PermanentError, IncompatibleLibrary) as error:
-            problem, rejection = str(error), Outcome.UNAVAILABLE
-        except ServerError as error:
-            problem = str(error)
-            if self._sentinels:
-                self._sentinel_flights.start(node, self._sentinels.opinions)
-            elif node == 0:
-                self._seeds.append(self._seeds.pop(0))
-        except Exception as error:  # A credential provider's, whose text could hold a secret.
-            problem = f"connecting to {self._settings.address} raised {type(error).__name__}"
+            wanted = [role for role in ConnectionRole if roles >> role & 1]
+            # The first time, two are dialled side by side. Later a slow dial of the second could
+            # delay the next try of the first, on which held locks depend.
+            if len(wanted) > 1 and (node, wanted[0]) not in self._tried:
+                ending = self._connect_side_by_side(node, node_address, *wanted[:2])
+                del wanted[:2]
+            for role in wanted:
+                if not ending.is_final:
+                    ending = self._try_role(node, node_address, role)
         finally:
-            self._session.end_connecting(node, problem.encode(errors="replace"), rejection)
+            problem = ending.problem.encode(errors="replace")
+            self._session.end_connecting(node, problem, ending.rejection)
 
-    def _connect_role(self, node: int, node_address: str, role: ConnectionRole) -> bool:
-        """False if the node turned out to be only a way into a Cluster."""
+    def _connect_side_by_side(
+        self, node: int, node_address: str, first: ConnectionRole, second: ConnectionRole
+    ) -> _Ending:
+        def connect_first() -> None:
+            ending = _Ending(is_final=True)
+            try:
+                ending = self._try_role(node, node_address, first)
+            finally:
+                endings.put(ending)
+
+        endings = new_queue()
+        spawn_or_run(connect_first)
+        return self._try_role(node, node_address, second, cache(endings.get))
+
+    def _try_role(
+        self,
+        node: int,
+        node_address: str,
+        role: ConnectionRole,
+        earlier: Callable[[], _Ending] = _Ending,
+    ) -> _Ending:
+        """`earlier` waits for the role before this one. If that was final, so is it for this."""
+        try:
+            handshake = self._dial(node, node_address, role)
+            with handshake.connection:
+                if earlier().is_final:
+                    return earlier()
+                return _Ending(is_final=not self._attach(node, role, handshake))
+        except Exception as error:
+            return earlier() if earlier().is_final else self._failed(node, error)
+
+    def _failed(self, node: int, error: Exception) -> _Ending:
+        if isinstance(error, UnsafeServer):
+            return _Ending(True, str(error), Outcome.UNSAFE)
+        if isinstance(error, PermanentError | IncompatibleLibrary):
+            return _Ending(True, str(error), Outcome.UNAVAILABLE)
+        if not isinstance(error, ServerError):  # A credential provider's text could hold a secret.
+            name = type(error).__name__
+            return _Ending(True, f"connecting to {self._settings.address} raised {name}")
+        if self._sentinels:
+            self._sentinel_flights.start(node, self._sentinels.opinions)
+        elif node == 0:
+            self._seeds.append(self._seeds.pop(0))
+        return _Ending(True, str(error))
+
+    def _dial(self, node: int, node_address: str, role: ConnectionRole) -> Handshake:
         self._flights.pace((node, role))
         if node_address and (node, role) in self._tried:  # It may have been failed over.
             suspect = self._cluster.endpoint(node_address)
             self._flights.start("routes", lambda: self._set_routes(self._cluster.routes(suspect)))
         self._tried.add((node, role))
-        endpoint = self._locate(node_address)
-        handshake = shake_hands(endpoint, self._session.silence_s(role))
-        with handshake.connection as connection:
-            if node == 0 and self._enter_cluster(handshake):
-                return False
-            self.warn_once(vet(handshake, role, self._settings))
-            # Sentinel and a Cluster name real servers, but any other address may be a proxy's.
-            server_id, has_one_server = handshake.info.get("run_id"), True
-            if self._is_lone(node, handshake):
-                prove = role is not ConnectionRole.LISTENING
-                server_id, has_one_server = handshake.identify(self._settings.prefix, prove=prove)
-            monitor = self._monitor_for(node, ServerIdentity(endpoint, server_id), handshake)
-            monitor.note_connection(role, connection.peer)
-            if not handshake.hangs_up:
-                with suppress(CommandDenied):
-                    connection.ask("CLIENT", "SETNAME", self._name)
-            self._session.attach(
-                node,
-                role,
-                connection.take_socket(),
-                encrypted=endpoint.encrypted,
-                has_one_server=has_one_server,
-                answers_info=bool(handshake.info),
-                has_channels=not handshake.hangs_up,
-            )
+        probe_count = 1 if role is ConnectionRole.LISTENING else PROBE_COUNT
+        return shake_hands(
+            self._locate(node_address),
+            self._session.silence_s(role),
+            self._name,
+            self._settings.prefix,
+            0 if node or self._sentinels else probe_count,
+        )
+
+    def _attach(self, node: int, role: ConnectionRole, handshake: Handshake) -> bool:
+        """False if the node turned out to be only a way into a Cluster."""
+        connection, endpoint = handshake.connection, handshake.connection.endpoint
+        if node == 0 and self._enter_cluster(handshake):
+            return False
+        self.warn_once(vet(handshake, role, self._settings))
+        # Sentinel and a Cluster name real servers, but any other address may be a proxy's.
+        server_id, has_one_server = handshake.info.get("run_id"), True
+        if self._is_lone(node, handshake):
+            prove = role is not ConnectionRole.LISTENING
+            server_id, has_one_server = handshake.identify(self._settings.prefix, prove=prove)
+        monitor = self._monitor_for(node, ServerIdentity(endpoint, server_id), handshake)
+        monitor.note_connection(role, connection.peer)
+        self._session.attach(
+            node,
+            role,
+            connection.take_socket(),
+            encrypted=endpoint.encrypted,
+            has_one_server=has_one_server,
+            answers_info=bool(handshake.info),
+            has_channels=not handshake.hangs_up,
+        )
         # If the monitor was retired while this connection was being made, nothing watches it.
         if monitor.is_retired:
             self._session.reconnect(node)

@@ -5,7 +5,7 @@ import socket
 import ssl
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Self, TypeAlias, cast
+from typing import Any, Self, cast
 
 import redis
 from redis.backoff import NoBackoff
@@ -26,8 +26,7 @@ from fastlock._topology.private_api import (
     forget_socket,
     socket_of,
 )
-
-Command: TypeAlias = Sequence[str | bytes | int]
+from fastlock._types import Command
 
 TRANSIENT_REPLIES = ("BUSY", "MASTERDOWN", "CLUSTERDOWN", "MISCONF")
 NAME_MISMATCHES = (62, 64)  # OpenSSL's codes, for a host name and for an IP address.
@@ -92,7 +91,10 @@ class DirectConnection:
 
     def ask(self, *command: str | bytes | int) -> Any:
         """The raw reply."""
-        (reply,) = self.pipeline([command])
+        return self.checked(*self.pipeline([command]))
+
+    def checked(self, reply: Any) -> Any:
+        """Raises if it is an error."""
         if isinstance(reply, redis.ResponseError):
             raise self._explain(reply, CommandDenied)
         return reply

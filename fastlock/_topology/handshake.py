@@ -1,13 +1,17 @@
 """Dials a server, and finds out what is at the other end."""
 
 import os
+import random
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import NamedTuple
 
 from fastlock._topology.address import Endpoint
-from fastlock._topology.dial import Command, DirectConnection
+from fastlock._topology.dial import DirectConnection
 from fastlock._topology.errors import CommandDenied, HungUp
 from fastlock._topology.server_info import ServerInfo
+from fastlock._types import Command
 
 # A proxy sends each probe to the shard of its key. With two equal shards, all of them reach the
 # same one once in 2**63 times.
@@ -15,17 +19,15 @@ PROBE_COUNT = 64
 PROBE_SCRIPT = "return redis.call('info', 'server'):match('run_id:(%x+)')"
 PROBE_STEM = b"fastlock-probe"
 
+_random = random.Random()  # Asking the system for each key would let go of the GIL as often.
+os.register_at_fork(after_in_child=_random.seed)
+
 
 class Handshake(NamedTuple):
     connection: DirectConnection
     info: ServerInfo  # Empty if the server does not give it.
     hangs_up: bool = False  # A proxy that closes the connection on any command with no key.
-
-    def probe(self, prefix: bytes, count: int) -> list[str | None]:
-        """The run id of the server that gets each of `count` keys. Only the first key is fixed."""
-        suffixes = [b"", *(b":" + os.urandom(8).hex().encode() for _ in range(count - 1))]
-        replies = self.connection.pipeline([_probe(prefix, suffix) for suffix in suffixes])
-        return [one.decode(errors="replace") if isinstance(one, bytes) else None for one in replies]
+    probed: Sequence[str | None] = ()  # By the probes that went with the INFO.
 
     def identify(self, prefix: bytes, *, prove: bool) -> tuple[str | None, bool]:
         """The server's id, and whether it is proven that this one server answers for every key.
@@ -33,34 +35,49 @@ class Handshake(NamedTuple):
         Without `prove` it takes one probe, and proves nothing.
         """
         run_id = self.info.get("run_id")
-        probed = self.probe(prefix, PROBE_COUNT if prove and run_id else 1)
+        count = PROBE_COUNT if prove and run_id else 1
+        probed = self.probed[:count]
+        if len(probed) < count:
+            probed = _run_ids(self.connection.pipeline(_probes(prefix, count)))
         return probed[0] or run_id, len(probed) > 1 and set(probed) == {run_id}
 
 
-def _probe(prefix: bytes, suffix: bytes) -> Command:
-    return ("EVAL", PROBE_SCRIPT, 1, prefix + PROBE_STEM + suffix)
+def _probes(prefix: bytes, count: int) -> list[Command]:
+    """Only the first key is fixed."""
+    suffixes = [b"", *(b":%x" % _random.getrandbits(64) for _ in range(count - 1))][:count]
+    return [("EVAL", PROBE_SCRIPT, 1, prefix + PROBE_STEM + suffix) for suffix in suffixes]
 
 
-def shake_hands(endpoint: Endpoint, timeout_s: float) -> Handshake:
-    """The caller must close the connection."""
+def _run_ids(replies: Sequence[object]) -> list[str | None]:
+    """Of the server that got each probe."""
+    return [one.decode(errors="replace") if isinstance(one, bytes) else None for one in replies]
+
+
+def shake_hands(
+    endpoint: Endpoint, timeout_s: float, name: str = "", prefix: bytes = b"", probe_count: int = 0
+) -> Handshake:
+    """The name and the probes share a round trip with INFO. The caller closes the connection."""
+    ask = partial(_ask_info, endpoint, timeout_s, name, _probes(prefix, probe_count))
     with suppress(HungUp):
-        return _ask_info(endpoint, timeout_s)
+        return ask()
     # A server that is restarting hangs up too, but not right after it has answered a script.
     with DirectConnection(endpoint, timeout_s) as connection:
-        connection.pipeline([_probe(b"", b"")])
+        connection.pipeline(_probes(b"", 1))
         try:
             connection.pipeline([("INFO",)])
         except HungUp:
             return Handshake(DirectConnection(endpoint, timeout_s), ServerInfo(), hangs_up=True)
-    return _ask_info(endpoint, timeout_s)
+    return ask()
 
 
-def _ask_info(endpoint: Endpoint, timeout_s: float) -> Handshake:
+def _ask_info(endpoint: Endpoint, timeout_s: float, name: str, probes: list[Command]) -> Handshake:
+    naming = [("CLIENT", "SETNAME", name)] if name else []
     with ExitStack() as on_failure:
         connection = on_failure.enter_context(DirectConnection(endpoint, timeout_s))
-        try:
-            reply = connection.ask("INFO")
-        except CommandDenied:
-            reply = b""
+        replies = connection.pipeline([("INFO",), *naming, *probes])
+        for reply in replies[: 1 + len(naming)]:
+            with suppress(CommandDenied):
+                connection.checked(reply)
         on_failure.pop_all()
-    return Handshake(connection, ServerInfo(reply if isinstance(reply, bytes) else b""))
+    info = ServerInfo(replies[0] if isinstance(replies[0], bytes) else b"")
+    return Handshake(connection, info, probed=_run_ids(replies[1 + len(naming) :]))

@@ -190,6 +190,7 @@ class TlsSocket:
     def __init__(self, connected: socket.socket) -> None:
         is_gevents = any(one.__module__.startswith("gevent.") for one in type(connected).__mro__)
         channel = _require(connected, "_sslobj", "gevent" if is_gevents else "Python")
+        self.channel = channel
         self.read: Callable[[int, memoryview], int] = _require(channel, "read", "Python")
         self.write: Callable[[memoryview], int] = _require(channel, "write", "Python")
         self._socket = _require(connected, "_sock", "gevent") if is_gevents else connected

@@ -17,5 +17,5 @@ class Settings(NamedTuple):
     allow_eviction: bool
     broadcast: bool
     metric_groups: tuple[str, ...]
-    # Filled in as servers are met, so that a RedLock can tell two addresses of one server.
+    # Its address, and then each server that is met, so that a RedLock can tell two clients of one.
     server_ids: set[str]

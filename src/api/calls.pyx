@@ -18,7 +18,6 @@ cdef class Call(Job):
 
     cdef Caller* use(self, Waiter waiter) noexcept:
         self.waiter = waiter
-        waiter.handle = self.handle
         return &waiter.caller
 
     cdef bint collect(self) except -1:

@@ -1,7 +1,7 @@
 cimport cython
 
 from fastlock._core.base.platform cimport NEVER
-from fastlock._core.runtime.cpython cimport calling_frame
+from fastlock._core.runtime.cpython cimport asyncio_module, calling_frame, current_task
 from fastlock._core.runtime.threads cimport run_blocking
 from fastlock._core.runtime.tasks cimport run_awaited
 from fastlock._core.api.options cimport lease_ms
@@ -9,8 +9,6 @@ from fastlock._core.api.hold cimport Extras
 from fastlock._core.api.release cimport Extend, Release, enter_block, exit_job, release_of
 from fastlock._core.api.guarded cimport run_commands
 from fastlock._core.api.ending cimport AwaitEnd, Detach
-
-from asyncio import CancelledError, current_task
 
 
 cdef BaseHold make_hold(Target target, Session session, AcquireOptions options):
@@ -119,7 +117,7 @@ cdef class AsyncHold(BaseHold):
         if extras is not None and extras.task is not None:
             task, extras.task = extras.task, None
             if extras.cancelled_task and task.uncancel() <= extras.earlier_cancellations:
-                if isinstance(error, CancelledError):
+                if isinstance(error, asyncio_module().CancelledError):
                     job.cause = error
         if isinstance(error, GeneratorExit):  # A coroutine that is being closed cannot wait.
             job.abandon()

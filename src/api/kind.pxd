@@ -9,6 +9,7 @@ from fastlock._core.engine.engine cimport KindRecord
 @cython.final
 cdef class Kind:
     cdef KindRecord* record
+    cdef object link  # None once the record has its scripts.
     cdef readonly str name
     cdef readonly str channel_prefix
     cdef readonly int strength  # Of two members of a multi-lock on one key, the stronger is kept.
@@ -16,6 +17,8 @@ cdef class Kind:
     cdef readonly bytes permits_suffix  # Of a semaphore's sorted set of holders; else None.
     cdef bytes lease_key_suffix  # If a key for each holder carries its lease; else None.
     cdef bint is_alternative  # One of several of which a try takes any, so never re-entered.
+
+    cdef load_scripts(self)
 
 
 # The .pyx also has, only for Python: tagged, lock_channel and twin_suffix.

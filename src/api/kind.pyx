@@ -19,7 +19,7 @@ cdef class Kind:
         self, str name not None, str channel_prefix not None, *, int strength, str other_side=None,
         str field_suffix="", bint queues_locally=False, bint lists_waiters=False,
         bint has_channel_per_waiter=False, bint is_shared=False, bint is_alternative=False,
-        bytes permits_suffix=None, bytes lease_key_suffix=None,
+        bint releases_by_commands=False, bytes permits_suffix=None, bytes lease_key_suffix=None,
     ):
         self.name = name
         self.channel_prefix = channel_prefix
@@ -33,22 +33,32 @@ cdef class Kind:
         self.record.lists_waiters = lists_waiters
         self.record.has_channel_per_waiter = has_channel_per_waiter
         self.record.is_shared = is_shared
+        self.record.releases_by_commands = releases_by_commands
         self.lease_key_suffix = lease_key_suffix
         self.permits_suffix = permits_suffix
         self.record.has_permits = permits_suffix is not None
 
-    def set_script(
-        self, Verb verb, bint fenced, *, bytes source not None, bytes sha not None,
-        bytes action not None, list keys not None, list operands not None,
-    ):
-        """Only before the kind is first used."""
-        if not 0 <= verb < PAUSE:
-            raise ValueError(f"verb {verb} has no script")
-        cdef Script* script = kind_add_script(self.record, verb, fenced, source, sha, action)
-        for prefix, suffix, is_unique, has_field in keys:
-            script_add_key(script, prefix, suffix, is_unique, has_field)
-        for operand in operands:
-            script_add_operand(script, operand)
+    def link_with(self, link):
+        """`link()` is called when the kind is first used. For each script it lists the verb,
+        whether it is the fenced one, its source, digest and action, helper keys and operands."""
+        self.link = link
+
+    cdef load_scripts(self):
+        cdef Script* script
+        cdef Verb verb
+        link = self.link
+        cdef list scripts = link()
+        if self.link is None:  # Another thread was quicker. From here on none can come between.
+            return
+        for verb, fenced, source, sha, action, keys, operands in scripts:
+            if not 0 <= verb < PAUSE:
+                raise ValueError(f"verb {verb} has no script")
+            script = kind_add_script(self.record, verb, fenced, source, sha, action)
+            for prefix, suffix, is_unique, has_field in <list?>keys:
+                script_add_key(script, prefix, suffix, is_unique, has_field)
+            for operand in <tuple?>operands:
+                script_add_operand(script, operand)
+        self.link = None
 
 
 def tagged(bytes prefix not None, bytes key not None, bint is_unique=False):

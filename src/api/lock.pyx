@@ -1,6 +1,6 @@
 cimport cython
 
-from fastlock._core.runtime.cpython cimport calling_frame
+from fastlock._core.runtime.cpython cimport calling_frame, current_task
 from fastlock._core.runtime.owner cimport Owner, current_owner
 from fastlock._core.runtime.job cimport Job
 from fastlock._core.runtime.threads cimport run_blocking
@@ -9,8 +9,6 @@ from fastlock._core.api.options cimport make_options
 from fastlock._core.api.target cimport refuse_second_init, uninitialised_error
 from fastlock._core.api.release cimport exit_job
 from fastlock._core.api.tracing cimport acquire_job
-
-from asyncio import current_task
 
 from fastlock._errors import NotOwner
 

@@ -46,6 +46,7 @@ cdef class AcquireOptions:
 
     cdef AcquireOptions of_call(self)
     cdef bint is_endless(self) noexcept
+    cpdef AcquireOptions for_member(self, int64_t deadline_ns, object majority_key=*)
 
 
 cpdef AcquireOptions make_options(

@@ -106,7 +106,7 @@ cdef class AcquireOptions:
     cdef bint is_endless(self) noexcept:
         return self.deadline_ns == NEVER and self.interrupt is None
 
-    def for_member(self, int64_t deadline_ns, majority_key=None):
+    cpdef AcquireOptions for_member(self, int64_t deadline_ns, object majority_key=None):
         """The options on which a composite lock takes one of its members."""
         cdef AcquireOptions options = AcquireOptions.__new__(AcquireOptions)
         options.call = self.of_call()

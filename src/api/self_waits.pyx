@@ -3,13 +3,11 @@ cimport cython
 from fastlock._core.base.platform cimport NEVER, clock_ns
 from fastlock._core.base.buffer cimport Buffer, buffer_free
 from fastlock._core.engine.engine cimport grant_acquired_ns, put_holding_levels
-from fastlock._core.runtime.cpython cimport calling_frame
+from fastlock._core.runtime.cpython cimport calling_frame, current_task
 from fastlock._core.runtime.owner cimport Owner, current_owner
 from fastlock._core.api.levels cimport Level
 from fastlock._core.api.session cimport running_sessions
 from fastlock._core.api.hold cimport BaseHold
-
-from asyncio import current_task
 
 from fastlock._errors import FastlockError
 from fastlock._log import log

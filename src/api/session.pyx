@@ -17,6 +17,7 @@ from fastlock._core.engine.engine cimport (
     set_replica_policy, set_routes, set_thread_role, shares_calls, silence_ns_of, take_events,
     wake_long_waiters, wake_supervisor,
 )
+from fastlock._core.runtime.cpython cimport openssl_of
 from fastlock._core.api.levels cimport tell_levels_lost
 
 import os
@@ -72,7 +73,8 @@ cdef class Session(EngineHandle):
         list pooled_buffers, object tell,
     ):
         cdef EngineOptions options = EngineOptions(
-            client_id, process, lease_ms, timeout_ns, retry_ns, follows_replicas, broadcasts
+            client_id, process, lease_ms, timeout_ns, retry_ns, follows_replicas, broadcasts,
+            <void*>self,
         )
         self.engine = engine_new(&options)
         self.registry = HoldRegistry()
@@ -137,7 +139,8 @@ cdef class Session(EngineHandle):
         self, int node, ConnectionRole role, object connected, *, bint encrypted,
         bint has_one_server, bint answers_info, bint has_channels,
     ):
-        cdef ServerTraits traits = ServerTraits(has_one_server, answers_info, has_channels)
+        cdef void* ssl = openssl_of(connected.channel) if encrypted else NULL
+        cdef ServerTraits traits = ServerTraits(has_one_server, answers_info, has_channels, ssl)
         cdef void* tls = <void*>connected if encrypted else NULL
         if not attach_connection(self.engine, node, role, connected.fileno(), tls, traits):
             connected.close()

@@ -134,6 +134,8 @@ cdef class KeyTarget(Target):
     cdef prepare(self, ClientCore client, str name, Kind kind, bint reentrant):
         cdef Py_ssize_t size = 0
         cdef const char* text = PyUnicode_AsUTF8AndSize(name, &size)
+        if kind.link is not None:
+            kind.load_scripts()
         self.lock.name = name_new(client.prefix, len(client.prefix), text, size)
         self.client = client
         self.name = self.key = name

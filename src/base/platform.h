@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 #ifdef __linux__
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #endif
@@ -29,6 +30,12 @@ static inline int64_t clock_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_BOOTTIME, &now);
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static inline int64_t process_cpu_ns(void) {
+    struct timespec used;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
+    return (int64_t)used.tv_sec * 1000000000 + used.tv_nsec;
 }
 
 static inline int current_processor(void) {
@@ -78,6 +85,51 @@ static inline void countdown_set(int fd, int64_t span_ns) {
 #ifdef __linux__
     struct itimerspec setting = {{0, 0}, {span_ns / 1000000000, span_ns % 1000000000}};
     timerfd_settime(fd, 0, &setting, NULL);
+#endif
+}
+
+/* A descriptor that is readable while one that it watches is; -1 where there is none. */
+static inline int watcher_open(void) {
+#ifdef __linux__
+    return epoll_create1(EPOLL_CLOEXEC);
+#else
+    return -1;
+#endif
+}
+
+/* With `once`, until watcher_take has reported it. Closing `fd` ends the watch. */
+static inline int watcher_add(int watcher_fd, int fd, int once) {
+#ifdef __linux__
+    struct epoll_event event = {EPOLLIN | (once ? EPOLLONESHOT : 0), {.fd = fd}};
+    return epoll_ctl(watcher_fd, EPOLL_CTL_MOD, fd, &event) == 0 ||
+           epoll_ctl(watcher_fd, EPOLL_CTL_ADD, fd, &event) == 0;
+#else
+    return 0;
+#endif
+}
+
+#define MAX_READY_FDS 32
+
+/* Puts the readable ones in `fds`, and returns their number. It does not wait. */
+static inline int watcher_take(int watcher_fd, int fds[MAX_READY_FDS]) {
+    int count = 0;
+#ifdef __linux__
+    struct epoll_event events[MAX_READY_FDS];
+    count = epoll_wait(watcher_fd, events, MAX_READY_FDS, 0);
+    for (int index = 0; index < count; index++) fds[index] = events[index].data.fd;
+#endif
+    return count < 0 ? 0 : count;
+}
+
+/* Lets a socket's recv wait for so long, which costs less than a poll before it. Every other call
+   must then pass MSG_DONTWAIT, which only Linux honours throughout. */
+static inline int let_receive_wait(int fd, int timeout_ms) {
+#ifdef __linux__
+    struct timeval timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000};
+    return setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) == 0 &&
+           fcntl(fd, F_SETFL, 0) == 0;
+#else
+    return 0;
 #endif
 }
 

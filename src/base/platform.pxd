@@ -15,14 +15,19 @@ cdef extern from "platform.h" nogil:
         short events
         short revents
     enum:
-        POLLIN, POLLOUT, POLLRDHUP, MSG_NOSIGNAL, SHUT_RDWR
+        POLLIN, POLLOUT, POLLRDHUP, MSG_DONTWAIT, MSG_NOSIGNAL, SHUT_RDWR, MAX_READY_FDS
 
     int64_t clock_ns()
+    int64_t process_cpu_ns()
     int pollable_open(int* fds)
     void pollable_set(int* fds)
     void pollable_clear(int* fds)
     int countdown_open()
     void countdown_set(int fd, int64_t span_ns)
+    int watcher_open()
+    bint watcher_add(int watcher_fd, int fd, bint once)
+    int watcher_take(int watcher_fd, int* fds)
+    bint let_receive_wait(int fd, int timeout_ms)
     void mutex_init(pthread_mutex_t* mutex)
     int thread_start(pthread_t* thread, void* (*body)(void*) noexcept nogil, void* argument)
     bint atomic_replace(int64_t* number, int64_t expected, int64_t value)

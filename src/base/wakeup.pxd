@@ -19,7 +19,8 @@ cdef enum WakeupState:
 
 cdef struct WakeupQueue:
     ListNode runnable
-    bint is_draining  # Its descriptor is set; for threads, one of them will wake the next.
+    bint is_draining  # Its loop will look at it; for threads, one of them will wake the next.
+    bint is_set  # Its descriptor.
     int fds[2]
 
 cdef struct Wakeup:
@@ -33,7 +34,7 @@ cdef struct Wakeup:
 
 cdef WakeupQueue thread_queue
 
-# Returns the queue that this has started draining, if any.
+# Returns the queue that this has started draining, if any. For thread_queue, call wake_threads.
 cdef WakeupQueue* wakeup_signal(Wakeup* wakeup) noexcept nogil
 
 # Works only for a sleeping thread that can wake at once. If True, call wake_threads.
@@ -43,8 +44,14 @@ cdef bint wakeup_delegate_read(Wakeup* wakeup, void* delegated_read) noexcept no
 # has the GIL. False when no thread is runnable or waking any more.
 cdef bint wake_threads(int at_once, int arrived=*) noexcept nogil
 
-# Spin until the thread that woke before has slept again. Returns the time.
-cdef int64_t stagger() noexcept nogil
+# Some thread computes, so each that wakes waits a whole switch interval for the GIL. For a while
+# they are all woken at once, and so wait for it side by side.
+cdef void note_slow_gil() noexcept nogil
+
+cdef bint is_gil_slow() noexcept nogil
+
+# Spin until the thread that woke before has slept again.
+cdef void stagger() noexcept nogil
 
 cdef void end_stagger() noexcept nogil
 
@@ -60,5 +67,8 @@ cdef bint wakeup_wait(Wakeup* wakeup, int64_t timeout_ns) noexcept nogil
 # Move the signalled wake-ups to `taken`.
 cdef void queue_take_runnable(WakeupQueue* queue, ListNode* taken) noexcept nogil
 
-# Clear an event loop's descriptor, unless more callers have become runnable.
-cdef void queue_end_draining(WakeupQueue* queue) noexcept nogil
+# An event loop is about to look at its queue. It must then call queue_settle.
+cdef void queue_begin_draining(WakeupQueue* queue) noexcept nogil
+
+# Leave an event loop's descriptor set just if it `has_more` to do, or callers have become runnable.
+cdef void queue_settle(WakeupQueue* queue, bint has_more) noexcept nogil

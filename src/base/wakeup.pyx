@@ -1,5 +1,7 @@
+from libc.limits cimport INT_MAX
+
 from fastlock._core.base.platform cimport (
-    NEVER, atomic_read, atomic_replace, clock_ns, current_processor, mutex_init, pollable_clear,
+    MS, NEVER, atomic_read, atomic_replace, clock_ns, current_processor, mutex_init, pollable_clear,
     pollable_set, pthread_atfork, pthread_mutex_lock, pthread_mutex_t, pthread_mutex_unlock,
     semaphore_new, semaphore_post, semaphore_wait,
 )
@@ -7,6 +9,8 @@ from fastlock._core.base.list cimport list_append, list_first, list_init, list_m
 
 cdef pthread_mutex_t wakeup_mutex
 cdef int threads_waking
+cdef int64_t slow_gil_until_ns = 0  # Atomic.
+cdef int64_t SLOW_GIL_MEMORY_NS = 50 * MS
 
 # Atomic. A woken thread that finds the GIL taken sleeps a second time, which costs more than a
 # whole call. So it first waits, briefly, for the thread that was woken before it to sleep again.
@@ -31,10 +35,11 @@ cdef WakeupQueue* wakeup_signal(Wakeup* wakeup) noexcept nogil:
     if wakeup.state == SLEEPING:
         wakeup.state = RUNNABLE
         list_append(&wakeup.queue.runnable, &wakeup.link, wakeup)
-        if not wakeup.queue.is_draining:
+        if not wakeup.queue.is_draining or (wakeup.queue == &thread_queue and is_gil_slow()):
             queue = wakeup.queue
             queue.is_draining = True
             if queue != &thread_queue:
+                queue.is_set = True
                 pollable_set(queue.fds)  # Under the mutex, which keeps the queue alive.
     pthread_mutex_unlock(&wakeup_mutex)
     return queue
@@ -54,10 +59,24 @@ cdef bint wakeup_delegate_read(Wakeup* wakeup, void* delegated_read) noexcept no
     return sent
 
 
+cdef void note_slow_gil() noexcept nogil:
+    cdef int64_t until_ns = clock_ns() + SLOW_GIL_MEMORY_NS
+    atomic_replace(&slow_gil_until_ns, atomic_read(&slow_gil_until_ns), until_ns)
+
+
+cdef bint is_gil_slow() noexcept nogil:
+    cdef int64_t until_ns = atomic_read(&slow_gil_until_ns)
+    if until_ns and clock_ns() >= until_ns:
+        atomic_replace(&slow_gil_until_ns, until_ns, 0)
+    return until_ns != 0
+
+
 cdef bint wake_threads(int at_once, int arrived=0) noexcept nogil:
     global threads_waking
     cdef Wakeup* wakeup
     cdef bint is_draining
+    if is_gil_slow():
+        at_once = INT_MAX
     while True:
         pthread_mutex_lock(&wakeup_mutex)
         threads_waking -= arrived
@@ -74,7 +93,7 @@ cdef bint wake_threads(int at_once, int arrived=0) noexcept nogil:
         semaphore_post(wakeup.semaphore)  # Its thread waits for this before it frees the wake-up.
 
 
-cdef int64_t stagger() noexcept nogil:
+cdef void stagger() noexcept nogil:
     global stagger_processor
     cdef int64_t until_ns, now_ns
     cdef int processor = current_processor()
@@ -83,9 +102,9 @@ cdef int64_t stagger() noexcept nogil:
         now_ns = clock_ns()
         if now_ns >= until_ns and atomic_replace(&stagger_until_ns, until_ns, now_ns + STAGGER_NS):
             stagger_processor = processor
-            return now_ns
+            return
         if stagger_processor == processor:
-            return now_ns
+            return
 
 
 cdef void end_stagger() noexcept nogil:
@@ -132,11 +151,20 @@ cdef void queue_take_runnable(WakeupQueue* queue, ListNode* taken) noexcept nogi
     pthread_mutex_unlock(&wakeup_mutex)
 
 
-cdef void queue_end_draining(WakeupQueue* queue) noexcept nogil:
+cdef void queue_begin_draining(WakeupQueue* queue) noexcept nogil:
     pthread_mutex_lock(&wakeup_mutex)
-    if list_first(&queue.runnable) == NULL:
+    queue.is_draining = True
+    pthread_mutex_unlock(&wakeup_mutex)
+
+
+cdef void queue_settle(WakeupQueue* queue, bint has_more) noexcept nogil:
+    pthread_mutex_lock(&wakeup_mutex)
+    queue.is_draining = has_more or list_first(&queue.runnable) != NULL
+    if queue.is_draining and not queue.is_set:
+        pollable_set(queue.fds)
+    elif queue.is_set and not queue.is_draining:
         pollable_clear(queue.fds)
-        queue.is_draining = False
+    queue.is_set = queue.is_draining
     pthread_mutex_unlock(&wakeup_mutex)
 
 

@@ -49,17 +49,24 @@ cdef struct EngineOptions:
     int64_t retry_ns
     bint follows_replicas
     bint broadcasts
+    void* handle  # The Python object that frees the engine.
 
 # What the handshake found out about a connection.
 cdef struct ServerTraits:
     bint has_one_server
     bint answers_info
     bint has_channels
+    void* ssl  # For Connection.ssl.
 
 # One blocking call or awaited operation. Its own thread owns `staged`.
 cdef struct Caller:
     Wakeup wakeup
     ListNode staged
+
+cdef enum Sending:  # When a caller's commands go out.
+    COALESCING  # With those of the callers that are sure to run next.
+    AT_ONCE
+    UNLESS_BUSY  # At once on an idle connection. Otherwise the engine's thread sends them.
 
 cdef struct LockSpec:
     Name* name  # From name_new. Each request gets a copy.
@@ -197,12 +204,18 @@ cdef Request* stage_await_close(Engine* engine, Caller* caller) noexcept nogil
 # sleep.
 cdef bint submit_staged(ListNode* staged, bint may_serve_alone) noexcept nogil
 
-# Submit, when more callers are about to. A single request is held back for theirs.
-#
-# If it is, this returns True, and the last of those callers must call flush_coalesced.
-cdef bint submit_coalescing(ListNode* staged) noexcept nogil
+# Submit the first requests, for as long as they are one engine's, and return that engine's handle.
+# After COALESCING, somebody must call flush_coalesced. An event loop that gives its watcher, and
+# not -1, does the I/O itself, and must call read_lent when the watcher reports something.
+cdef void* submit_some(ListNode* staged, Sending sending, int watcher_fd) noexcept nogil
 
-cdef void flush_coalesced(Engine* engine) noexcept nogil
+cdef void flush_coalesced(Engine* engine, int watcher_fd) noexcept nogil
+
+# True if the loop still has a connection of this engine's.
+cdef bint read_lent(Engine* engine, int watcher_fd, int* ready_fds, int count) noexcept nogil
+
+# Whether a caller of this client has that lock, or seems to be asking for it.
+cdef bint is_taken_or_tried(Engine* engine, LockSpec* lock) noexcept nogil
 
 # For a thread that wakes with a `delegated_read` in its Wakeup: it reads the reply to the hand-over
 # that makes it the holder.

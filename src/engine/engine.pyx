@@ -14,8 +14,8 @@ from fastlock._core.base.table cimport table_init
 from fastlock._core.base.buffer cimport buffer_free, put
 from fastlock._core.base.wakeup cimport thread_queue, wakeup_signal
 from fastlock._core.engine.types cimport (
-    ACQUIRE, AWAIT_CLOSE, CLIENT_ID_BYTES, COMMANDING, COMMIT, DETACH, EXECUTE, EXTEND, JOINED,
-    LISTENING, PENDING, PROBLEM_BYTES, PROCESS_BYTES, READ, REENTER, RENEWING, STOPPED,
+    ACQUIRE, AWAIT_CLOSE, CLIENT_ID_BYTES, COMMANDING, COMMIT, DETACH, EXECUTE, EXTEND, IN_FLIGHT,
+    JOINED, LISTENING, PENDING, PROBLEM_BYTES, PROCESS_BYTES, READ, REENTER, RENEWING, STOPPED,
     Connection, Subscription, engine_lock, engine_unlock,
 )
 from fastlock._core.engine.keys cimport put_own_field
@@ -26,8 +26,10 @@ from fastlock._core.engine.net.request cimport drop_caller, end_coalescing, requ
 from fastlock._core.engine.net.rerouting cimport apply_routes, reject_queued
 from fastlock._core.engine.net.replication cimport apply_replica_policy
 from fastlock._core.engine.net.connection cimport connection_attach
+from fastlock._core.engine.net.lending cimport read_from_loop, send_from_loop
 from fastlock._core.engine.net.lone_caller cimport (
-    leave_listening_to_engine, listen_alone, read_hand_over, serve_alone,
+    MAX_SERVED_ENGINES, leave_listening_to_engine, listen_alone, read_hand_over, read_replies,
+    send_alone, serve_alone,
 )
 from fastlock._core.engine.locks.lease cimport claim_grant, give_back, is_valid
 from fastlock._core.engine.locks.acquire cimport refuse_locally
@@ -51,6 +53,7 @@ cdef Engine* engine_new(EngineOptions* options) noexcept nogil:
     engine.retry_ns = options.retry_ns
     engine.follows_replicas = options.follows_replicas
     engine.broadcasts = options.broadcasts
+    engine.handle = options.handle
     # Silence is given up on early enough to try again on a new connection.
     engine.silence_ns[<int>COMMANDING] = max(MIN_SILENCE_NS, options.timeout_ns // 2)
     engine.silence_ns[<int>LISTENING] = engine.silence_ns[<int>COMMANDING]
@@ -206,6 +209,14 @@ cdef bint is_refused_locally(Engine* engine, LockSpec* lock, int64_t called_ns) 
     return refused
 
 
+cdef bint is_taken_or_tried(Engine* engine, LockSpec* lock) noexcept nogil:
+    pthread_mutex_lock(&engine.mutex)
+    cdef Name* name = name_find(engine, lock.name)
+    cdef bint found = name != NULL and (name.holder != NULL or name.is_tried)
+    engine_unlock(engine)
+    return found
+
+
 cdef Request* stage_acquire(
     Engine* engine, Caller* caller, LockSpec* lock, LeaseSpec* lease, int64_t deadline_ns,
     uint64_t choice, Grant* writer,
@@ -312,47 +323,63 @@ cdef Request* stage_await_close(Engine* engine, Caller* caller) noexcept nogil:
     return stage(engine, caller, AWAIT_CLOSE, NULL)
 
 
+cdef Engine* lock_and_submit(ListNode* staged, bint coalesces) noexcept nogil:
+    """The first requests, for as long as they are one engine's. Returns with its mutex."""
+    cdef Request* request = <Request*>list_first(staged)
+    cdef Engine* engine = request.engine
+    engine_lock(engine)
+    engine.coalescing = coalesces
+    while request != NULL and request.engine == engine:
+        list_remove(&request.in_engine)
+        submit(engine, request)
+        request = <Request*>list_first(staged)
+    engine.coalescing = False
+    return engine
+
+
 cdef bint submit_staged(ListNode* staged, bint may_serve_alone) noexcept nogil:
     cdef Request* first = <Request*>list_first(staged)
-    cdef Request* request = first
     cdef Engine* engine
+    cdef Connection* sent_on[MAX_SERVED_ENGINES]
+    cdef int engine_count = 0, sent_count = 0
     cdef bint is_only_one = staged.next == staged.previous, is_woken = False
-    while request != NULL:
-        engine = request.engine
-        engine_lock(engine)
-        while request != NULL and request.engine == engine:
-            list_remove(&request.in_engine)
-            submit(engine, request)
-            request = <Request*>list_first(staged)
-        if may_serve_alone and request == NULL:
+    while list_first(staged) != NULL:
+        engine = lock_and_submit(staged, False)
+        engine_count += 1
+        if may_serve_alone and engine_count == 1 and list_first(staged) == NULL:
             serve_alone(engine)
             if engine.listeners:
                 is_woken = is_only_one and listen_alone(engine, first)
                 leave_listening_to_engine(engine)
-        may_serve_alone = False  # With several servers, waiting on one would ignore the rest.
+        elif may_serve_alone and sent_count < MAX_SERVED_ENGINES:
+            sent_on[sent_count] = send_alone(engine)
+            sent_count += sent_on[sent_count] != NULL
         engine_unlock(engine)
+    read_replies(sent_on, sent_count)
     return is_woken
 
 
-cdef bint submit_coalescing(ListNode* staged) noexcept nogil:
-    cdef Request* request = <Request*>list_first(staged)
-    if request == NULL or request.in_engine.next.item != NULL:
-        submit_staged(staged, False)
-        return False
-    list_remove(&request.in_engine)
-    cdef Engine* engine = request.engine
+cdef void* submit_some(ListNode* staged, Sending sending, int watcher_fd) noexcept nogil:
+    cdef Engine* engine = lock_and_submit(staged, sending == COALESCING)
+    if watcher_fd >= 0:
+        send_from_loop(engine, watcher_fd, sending != UNLESS_BUSY)
+    engine_unlock(engine)
+    return engine.handle
+
+
+cdef void flush_coalesced(Engine* engine, int watcher_fd) noexcept nogil:
     engine_lock(engine)
-    engine.coalescing = True
-    submit(engine, request)
-    engine.coalescing = False
-    engine_unlock(engine)
-    return True
-
-
-cdef void flush_coalesced(Engine* engine) noexcept nogil:
-    pthread_mutex_lock(&engine.mutex)
     end_coalescing(engine)
+    if watcher_fd >= 0:
+        send_from_loop(engine, watcher_fd, True)
     engine_unlock(engine)
+
+
+cdef bint read_lent(Engine* engine, int watcher_fd, int* ready_fds, int count) noexcept nogil:
+    engine_lock(engine)
+    cdef bint is_any_lent = read_from_loop(engine, watcher_fd, ready_fds, count)
+    engine_unlock(engine)
+    return is_any_lent
 
 
 cdef void run_delegated_read(void* delegated_read) noexcept nogil:
@@ -403,6 +430,7 @@ cdef void withdraw_request(Request* request) noexcept nogil:
         give_back(engine, request.grant, 0)
     elif request.outcome == DONE and request.verb == DETACH:
         give_back_ticket(engine, request)
+    engine.wakeup_needed |= request.state == IN_FLIGHT  # Its reply may have been left to a loop.
     drop_caller(engine, request)
     engine_unlock(engine)
 
@@ -526,6 +554,7 @@ cdef bint attach_connection(
     cdef bint accepted = engine.phase < STOPPED and conn.fd < 0
     if accepted:
         conn.has_one_server = traits.has_one_server
+        conn.ssl = traits.ssl
         conn.node.refuses_info = not traits.answers_info
         conn.node.refuses_wait = False
         conn.node.lacks_channels = not traits.has_channels

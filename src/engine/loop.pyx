@@ -22,6 +22,7 @@ from fastlock._core.engine.net.batch cimport has_batch
 from fastlock._core.engine.net.connection cimport (
     RECEIVE, SEND, connection_drop, exchange, fill_output, is_usable,
 )
+from fastlock._core.engine.net.lending cimport take_back_neglected
 from fastlock._core.engine.net.lone_caller cimport is_lent
 from fastlock._core.engine.locks.lease cimport grant_timer_fired
 
@@ -78,7 +79,11 @@ cdef void serve_connection(Engine* engine, Connection* conn, Watched* watched) n
     if is_usable(engine, conn):
         fill_output(engine, conn)
         if conn.output.size:
+            conn.borrower_fd = -1
             exchange(engine, conn, SEND)
+    cdef bint is_owed = conn.pending_replies.size and conn.borrower_fd < 0
+    if conn.borrower_fd >= 0:
+        engine.ticking_until_ns = max(engine.ticking_until_ns, conn.lent_until_ns + MS)
     if conn.role == LISTENING and conn.fd >= 0 and is_lent(engine, conn):
         engine.unwatched_conn = conn
         if conn.output.size:
@@ -88,7 +93,7 @@ cdef void serve_connection(Engine* engine, Connection* conn, Watched* watched) n
         # An idle command connection is watched only for a hang-up: a lone caller's reply must not
         # wake this thread.
         watch(watched, conn.fd, POLLRDHUP | (POLLOUT if conn.output.size else 0)
-              | (POLLIN if conn.pending_replies.size or conn.role != COMMANDING else 0), conn)
+              | (POLLIN if is_owed or conn.role != COMMANDING else 0), conn)
     elif conn.io_in_progress and not conn.is_broken:
         watch(watched, conn.fd, POLLRDHUP, conn)
 
@@ -99,7 +104,8 @@ cdef int sleep_time_ms(Engine* engine) noexcept nogil:
     # wake this thread to tell it of a timeout.
     if engine.alarm_ms <= now_ms:
         engine.alarm_ms = wheel_next_ms(&engine.wheel)
-    if engine.wakeup_needed or engine.conn_with_work != NULL or engine.wheel.sweeping != NULL:
+    if (engine.wakeup_needed or engine.conn_with_work != NULL or engine.has_batches_due
+            or engine.wheel.sweeping != NULL):
         return 0
     if engine.phase == DRAINING or engine.now_ns < engine.ticking_until_ns:
         return 1
@@ -109,10 +115,11 @@ cdef int sleep_time_ms(Engine* engine) noexcept nogil:
 
 cdef void run_once(Engine* engine, Watched* watched) noexcept nogil:
     cdef int index = 0, role
+    take_back_neglected(engine)
     fire_timers(engine, MAX_TIMERS_AT_ONCE)
     if engine.now_ns >= engine.coalesce_until_ns:
         end_coalescing(engine)
-    engine.wakeup_needed = False
+    engine.wakeup_needed = engine.has_batches_due = False
     engine.conn_with_work = engine.unwatched_conn = NULL
     watched.fds.size = watched.conns.size = 0
     watch(watched, engine.wakeup_fds[0], POLLIN, NULL)

@@ -132,6 +132,7 @@ cdef enum RequestState:
 
 cdef enum ReplyType:
     RESULTS, REPLICATION_INFO, ACKNOWLEDGEMENT, ANYTHING
+    DELETION, LISTENER_COUNT  # Of a release without a script. Its last reply has a count of 1.
 
 cdef enum Phase:
     RUNNING, DRAINING, STOPPED, JOINED
@@ -163,6 +164,7 @@ cdef struct KindRecord:
     bint has_channel_per_waiter  # Its owner then follows the lock's channel.
     bint is_shared  # Its holders do not exclude each other.
     bint has_permits  # It is a semaphore.
+    bint releases_by_commands  # Its RELEASE only deletes the field and publishes 0.
     Script* scripts[2][VERB_COUNT]  # By whether it is fenced, and by Verb. NULL: not defined.
 
 # What only a name that is contended, or in trouble, needs. locks/waiting explains the turns.
@@ -185,6 +187,7 @@ cdef struct Name:
     uint32_t references  # Grants, and the subscription to offers. 0 until it is in Engine.names.
     uint16_t slot
     uint8_t has_brace
+    uint8_t is_tried  # Only a hint: the latest acquire to begin or end has begun.
 
 # What most grants do without.
 cdef struct GrantDetails:
@@ -350,6 +353,11 @@ cdef struct Connection:
     ConnectionRole role
     int fd  # -1 when down. Only the engine's thread closes it.
     void* tls  # NULL, or a Python object that owns `fd`.
+    void* ssl  # NULL, or its OpenSSL object, through which I/O needs no GIL.
+    bint can_wait  # In recv: see let_receive_wait.
+    int borrower_fd  # -1, or the watcher of the event loop that reads the replies: see net/lending.
+    int64_t lent_until_ns
+    bint skips_listeners  # The deletion that their count follows has failed.
     bint io_in_progress  # Someone is doing I/O, and owns `output` and `input` without the mutex.
     bint is_broken
     bint wanted
@@ -369,6 +377,7 @@ cdef struct Connection:
     ListNode later_releases  # Of grants that a missing replica never had, so it is not awaited.
     int in_flight_count
     int64_t round_trip_ns
+    int64_t timed_batch_ns  # When the releases were sent whose round trip was last recorded.
     int64_t heard_ns
 
 # What a write to one master must wait for: see net/replication.
@@ -388,6 +397,8 @@ cdef struct Node:
     char replica_problem[PROBLEM_BYTES]  # What to tell a caller whose write did not count.
     int64_t complete_until_ns  # When a replica was found missing; NEVER while none is.
     bint connecting
+    int64_t connecting_since_ns
+    int64_t connecting_since_cpu_ns  # Of the whole process.
     bint refuses_wait
     bint refuses_info
     bint lacks_channels
@@ -405,6 +416,7 @@ cdef struct Engine:
     int64_t silence_ns[ROLE_COUNT]
     bint follows_replicas  # replicas="auto".
     bint broadcasts  # On a Cluster, releases are also published to every node.
+    void* handle  # The Python object that frees it. The engine never touches this.
     VerbHandlers* verbs  # Indexed by Verb.
     int wakeup_fds[2]
     int countdown_fd  # Wakes the thread to raise a short lease. May be -1.
@@ -428,10 +440,11 @@ cdef struct Engine:
     bint wakeup_needed  # The thread has something new to look at.
     int64_t alarm_ms  # The thread looks at the wheel no later than this.
     Connection* conn_with_work  # Was given work in this critical section.
+    bint has_batches_due  # So were other command connections, or coalescing has ended.
     bint coalescing  # The caller now submitting knows that more callers are about to.
     int coalesced  # Commands held back for them.
     int64_t coalesce_until_ns
-    int64_t ticking_until_ns  # The thread wakes every millisecond, to enforce that limit.
+    int64_t ticking_until_ns  # The thread wakes every millisecond, to end that or a loan.
     void* countdown_grant  # NULL, or the one that `countdown_fd` runs for. Only compared.
     bint owes_wake  # Must call wake_threads after unlocking.
 
@@ -442,6 +455,7 @@ cdef struct Engine:
     Table channels
     ListNode subscriptions
     uint64_t notifications
+    int waiting_count  # Requests that have found their lock busy.
     int listeners  # How many Listening structs are in use.
     # A lone waiting thread reads its listening connection itself: see net/lone_caller.
     Connection* lent_conn
@@ -470,8 +484,9 @@ cdef inline void engine_lock(Engine* engine) noexcept nogil:
 
 cdef inline void engine_unlock(Engine* engine) noexcept nogil:
     """Unlock, then wake whoever this critical section made work for."""
-    engine.wakeup_needed |= engine.conn_with_work != NULL
+    engine.wakeup_needed |= engine.conn_with_work != NULL or engine.has_batches_due
     engine.conn_with_work = NULL
+    engine.has_batches_due = False
     cdef bint wake_engine = engine.wakeup_needed and engine.sleeping
     cdef bint wake_callers = engine.owes_wake
     if wake_engine:
@@ -494,6 +509,10 @@ cdef inline void set_timer(Engine* engine, Timer* timer, int64_t due_ns) noexcep
     if timer.due_ms < engine.alarm_ms:
         engine.alarm_ms = timer.due_ms
         engine.wakeup_needed = True
+
+
+cdef inline bint needs_gil(Connection* conn) noexcept nogil:
+    return conn.tls != NULL and conn.ssl == NULL
 
 
 cdef inline VerbHandlers* handlers_of(Request* request) noexcept nogil:

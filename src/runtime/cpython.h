@@ -8,6 +8,19 @@ static inline PyObject *running_context(void) {
     return state->context;
 }
 
+/* The SSL pointer of an _ssl._SSLSocket. NULL unless the fields around it are as expected. */
+static inline void *ssl_pointer(PyObject *channel, PyObject *context) {
+    struct {
+        PyObject_HEAD
+        PyObject *socket;
+        void *ssl;
+        PyObject *context;
+    } *fields = (void *)channel;
+    int is_known = (size_t)Py_TYPE(channel)->tp_basicsize >= sizeof *fields &&
+                   fields->context == context && fields->socket && PyWeakref_Check(fields->socket);
+    return is_known ? fields->ssl : NULL;
+}
+
 static inline PyObject *next_by_sending(PyObject *self) {
     PyObject *result, *stop;
     if (Py_TYPE(self)->tp_as_async->am_send(self, Py_None, &result) != PYGEN_RETURN) return result;

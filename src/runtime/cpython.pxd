@@ -9,6 +9,7 @@ cdef extern from "cpython.h":
     int resume_by(
         object cls, PySendResult (*send)(object, object, PyObject**) except PYGEN_ERROR
     ) except -1
+    void* ssl_pointer(object channel, object context)
     Py_ssize_t reference_count "Py_REFCNT"(PyObject* instance)
     PyObject* running_frame "(PyObject *)PyEval_GetFrame"()
     PyObject* PyThreadState_GetDict()
@@ -27,3 +28,12 @@ cdef inline dict thread_storage():
 
 # None outside an event loop, where the public call raises.
 cdef object running_loop()
+
+# The next two import asyncio, which a program that never awaits a lock need not wait for.
+cdef object current_task(object loop=*)
+
+cdef object asyncio_module()
+
+# What base/openssl needs of the ssl module's channel; NULL where that cannot be had, as when
+# OpenSSL is built into the interpreter.
+cdef void* openssl_of(object channel) except? NULL

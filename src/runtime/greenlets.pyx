@@ -30,7 +30,7 @@ cdef class GreenletWaiter(LoopWaiter):
 
 cdef tuple watch_from_hub(hub):
     cdef LoopNotifier notifier = LoopNotifier(hub)
-    watcher = hub.loop.io(notifier.queue.fds[0], 1)
+    watcher = hub.loop.io(notifier.fd, 1)
     watcher.start((<object>notifier).deliver)
     notifier.stop_watching = watcher.stop
     return notifier, watcher

@@ -5,7 +5,7 @@ cimport cython
 
 from fastlock._core.base.list cimport ListNode
 from fastlock._core.base.wakeup cimport WakeupQueue
-from fastlock._core.runtime.waiter cimport Waiter
+from fastlock._core.runtime.waiter cimport Borrower, Waiter
 
 
 cdef class LoopWaiter(Waiter):
@@ -19,7 +19,10 @@ cdef class LoopWaiter(Waiter):
 
 @cython.final
 cdef class LoopNotifier:
+    cdef int fd  # What the loop watches: the borrower's descriptor, or else the queue's.
     cdef WakeupQueue queue
+    cdef Borrower borrower  # None where the system has no watcher.
+    cdef bint is_resuming
     cdef ListNode delivering
     cdef set waiters  # Keeps them, and so their tasks, alive.
     cdef object loop
@@ -31,4 +34,3 @@ cdef class LoopNotifier:
     # The descriptor stays readable until the last waiter's turn. So if a task raises Ctrl-C or
     # SystemExit, or runs a nested loop, the rest are resumed by the next call.
     cpdef deliver(self)
-    cdef void clear_if_delivered(self) noexcept

@@ -2,12 +2,13 @@ cimport cython
 from cpython.exc cimport PyErr_SetFromErrno
 from posix.unistd cimport close
 
-from fastlock._core.base.platform cimport pollable_open
+from fastlock._core.base.platform cimport pollable_open, watcher_add, watcher_open
 from fastlock._core.base.fork cimport fork_generation
 from fastlock._core.base.list cimport list_first, list_init
 from fastlock._core.base.wakeup cimport (
-    Wakeup, queue_end_draining, queue_take_runnable, wakeup_arm, wakeup_disarm,
+    Wakeup, queue_begin_draining, queue_settle, queue_take_runnable, wakeup_arm, wakeup_disarm,
 )
+from fastlock._core.engine.engine cimport AT_ONCE, COALESCING, UNLESS_BUSY
 from fastlock._core.runtime.cpython cimport running_context
 from fastlock._core.runtime.waiter cimport send_coalesced
 
@@ -19,9 +20,9 @@ cdef extern from "Python.h":
 cdef class LoopWaiter(Waiter):
     cdef bint suspend(self, LoopNotifier notifier) except -1:
         if list_first(&notifier.delivering) != NULL:
-            self.coalesce()
+            self.submit(COALESCING, notifier.borrower)
         else:
-            self.flush()
+            self.submit(AT_ONCE if notifier.is_resuming else UNLESS_BUSY, notifier.borrower)
         self.notifier = notifier
         notifier.waiters.add(self)
         if wakeup_arm(&self.caller.wakeup, &notifier.queue):
@@ -50,6 +51,12 @@ cdef class LoopNotifier:
         if pollable_open(self.queue.fds) < 0:
             self.queue.fds[0] = self.queue.fds[1] = -1
             PyErr_SetFromErrno(OSError)
+        self.fd = self.queue.fds[0]
+        cdef int watcher_fd = watcher_open()
+        if watcher_fd >= 0:
+            borrower = Borrower(watcher_fd)
+            if watcher_add(watcher_fd, self.fd, False):
+                self.borrower, self.fd = borrower, watcher_fd
 
     def __del__(self):
         for waiter in list(self.waiters or ()):  # Its loop was closed under them.
@@ -81,18 +88,23 @@ cdef class LoopNotifier:
             if self.stop_watching is not None:
                 self.stop_watching()
             return
-        if list_first(&self.delivering) == NULL:
+        cdef bint is_first = list_first(&self.delivering) == NULL
+        if is_first:
+            queue_begin_draining(&self.queue)  # What this thread reads need not set the descriptor.
+            if self.borrower is not None:
+                self.borrower.read()
             queue_take_runnable(&self.queue, &self.delivering)
-            self.clear_if_delivered()
+            if list_first(&self.delivering) == NULL:
+                queue_settle(&self.queue, False)
+        self.is_resuming = True
         try:
             while self.generation == fork_generation and list_first(&self.delivering) != NULL:
                 waiter = <LoopWaiter>(<Wakeup*>list_first(&self.delivering)).waiter
                 waiter.unsuspend()
-                self.clear_if_delivered()
+                if is_first or list_first(&self.delivering) == NULL:
+                    queue_settle(&self.queue, list_first(&self.delivering) != NULL)
+                is_first = False
                 waiter.resume()
         finally:
-            send_coalesced()
-
-    cdef void clear_if_delivered(self) noexcept:
-        if list_first(&self.delivering) == NULL:
-            queue_end_draining(&self.queue)
+            self.is_resuming = False
+            send_coalesced(self.borrower if self.generation == fork_generation else None)

@@ -2,11 +2,12 @@ cimport cython
 from cpython.pythread cimport PyThread_get_thread_ident
 
 from fastlock._core.base.platform cimport pthread_atfork
-from fastlock._core.runtime.cpython cimport running_context, running_loop, thread_storage
+from fastlock._core.runtime.cpython cimport (
+    current_task, running_context, running_loop, thread_storage,
+)
 
 import sys
 import threading
-from asyncio import current_task
 from weakref import ref
 
 cdef extern from * nogil:

@@ -3,13 +3,12 @@ from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF
 
 from fastlock._core.runtime.cpython cimport (
-    PYGEN_ERROR, PYGEN_NEXT, PYGEN_RETURN, PySendResult, resume_by, running_context,
+    PYGEN_ERROR, PYGEN_NEXT, PYGEN_RETURN, PySendResult, asyncio_module, resume_by, running_context,
 )
 from fastlock._core.runtime.owner cimport Resumption, forget_resumption, resumption
 from fastlock._core.runtime.notifier cimport LoopNotifier
 
 import warnings
-from asyncio import CancelledError, get_running_loop
 from contextvars import Context
 from weakref import WeakValueDictionary, ref
 
@@ -23,7 +22,7 @@ cdef LoopNotifier notifier_of_running_loop():
     cdef Resumption* resumed = resumption()
     if resumed.context == running_context():
         return <LoopNotifier>resumed.notifier
-    loop = get_running_loop()
+    loop = asyncio_module().get_running_loop()
     notifier = None if latest_notifier_ref is None else latest_notifier_ref()
     if notifier is not None and notifier.serves(loop):
         return notifier
@@ -31,7 +30,7 @@ cdef LoopNotifier notifier_of_running_loop():
     if notifier is None or not notifier.serves(loop):
         notifier = notifiers[id(loop)] = LoopNotifier(loop)
         # In an empty context, or the reader would keep this caller's variables for good.
-        Context().run(loop.add_reader, notifier.queue.fds[0], notifier.deliver_reentrantly)
+        Context().run(loop.add_reader, notifier.fd, notifier.deliver_reentrantly)
     latest_notifier_ref = ref(notifier)
     return notifier
 
@@ -63,7 +62,7 @@ cdef class TaskWaiter(LoopWaiter):
         if self.wake_task is None:
             return False
         self.unsuspend()
-        self.cancellation = CancelledError() if msg is None else CancelledError(msg)
+        self.cancellation = asyncio_module().CancelledError(*(() if msg is None else (msg,)))
         self.notifier.loop.call_soon(self.wake_task, self, context=self.context)
         self.wake_task = self.context = None
         return True

@@ -1,15 +1,15 @@
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.pythread cimport PyThread_get_thread_ident
-from libc.limits cimport INT_MAX
 from libc.stdint cimport int64_t
 
 from fastlock._core.base.platform cimport MS, NEVER, clock_ns
 from fastlock._core.base.list cimport ListNode, list_move
 from fastlock._core.base.wakeup cimport (
-    Wakeup, end_stagger, stagger, thread_queue, wake_threads, wakeup_wait,
+    Wakeup, end_stagger, is_gil_slow, note_slow_gil, stagger, thread_queue, wake_threads,
+    wakeup_wait,
 )
 from fastlock._core.engine.engine cimport (
-    RUNNING_ENGINE, current_thread_role, run_delegated_read, submit_staged,
+    COALESCING, RUNNING_ENGINE, current_thread_role, run_delegated_read, submit_staged,
 )
 from fastlock._core.runtime.owner cimport loaded_modules
 from fastlock._core.runtime.waiter cimport Waiter, send_coalesced
@@ -22,8 +22,7 @@ from fastlock._errors import FastlockError
 
 # A signal that lands on another thread does not end the main thread's sleep.
 cdef int64_t SIGNAL_CHECK_NS = 50 * MS
-# Waiting this long for the GIL means that some thread computes. Were the runnable threads then to
-# wake one by one, each would wait a whole switch interval.
+# Waiting this long for the GIL, while none of our callers gets it, means that some thread computes.
 cdef int64_t SLOW_GIL_NS = 3 * MS
 
 cdef enum:
@@ -31,6 +30,7 @@ cdef enum:
 
 cdef unsigned long main_thread = threading.main_thread().ident
 cdef unsigned int prompt_calls = 0
+cdef int64_t last_arrival_ns = 0  # The GIL guards it.
 
 
 def _note_main_thread():
@@ -39,14 +39,16 @@ def _note_main_thread():
 
 
 cdef sleep_on_thread(Waiter waiter):
+    global last_arrival_ns
     cdef ListNode staged
     cdef Wakeup* wakeup = &waiter.caller.wakeup
     cdef bint was_woken = False, was_last = False
-    cdef bint others_runnable = thread_queue.is_draining  # Only a hint, so read without its mutex.
+    # Only a hint, so read without its mutex. With a slow GIL, the others may be milliseconds away.
+    cdef bint others_runnable = thread_queue.is_draining and not is_gil_slow()
     cdef bint on_main = <unsigned long>PyThread_get_thread_ident() == main_thread
-    cdef int64_t woken_ns = 0
+    cdef int64_t woken_ns, arrived_ns
     if others_runnable:
-        waiter.coalesce()
+        waiter.submit(COALESCING, None)
     list_move(&waiter.caller.staged, &staged)
     with nogil:
         end_stagger()
@@ -61,11 +63,16 @@ cdef sleep_on_thread(Waiter waiter):
             wakeup.delegated_read = NULL
             stagger()
         elif was_woken:
-            woken_ns = stagger()
+            stagger()
+        woken_ns = clock_ns()
+    arrived_ns = clock_ns()
+    if arrived_ns - max(woken_ns, last_arrival_ns) > SLOW_GIL_NS:
+        note_slow_gil()
+    last_arrival_ns = arrived_ns
     if was_woken:
-        was_last = not wake_threads(INT_MAX if clock_ns() - woken_ns > SLOW_GIL_NS else 1, 1)
+        was_last = not wake_threads(1, 1)
     if was_last:
-        send_coalesced()
+        send_coalesced(None)
     PyErr_CheckSignals()
 
 

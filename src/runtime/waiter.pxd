@@ -3,7 +3,7 @@
 cimport cython
 
 from fastlock._core.base.fork cimport fork_generation
-from fastlock._core.engine.engine cimport Caller, Engine
+from fastlock._core.engine.engine cimport Caller, Engine, Sending
 
 
 # Keeps an engine alive. A forked child never touches it: its mutex may be held for ever.
@@ -17,18 +17,27 @@ cdef class EngineHandle:
         return self.generation != fork_generation
 
 
-# For the last of the callers that were woken together.
-cdef send_coalesced()
+# An event loop that does its own I/O: see engine/net/lending. Only its thread uses this.
+@cython.final
+cdef class Borrower:
+    cdef int watcher_fd
+    cdef list lenders  # The handles of the engines whose connections it may have.
+
+    cdef note_lender(self, EngineHandle handle)
+    cdef read(self)
+
+
+# For the last of the callers that were woken together. `borrower` may be None, as below.
+cdef send_coalesced(Borrower borrower)
 
 
 cdef class Waiter:
     cdef Caller caller
-    cdef EngineHandle handle  # Of the latest request.
     cdef unsigned int generation
 
     # Submit what is staged.
     cdef void flush(self) noexcept
-    # Flush, when another caller is sure to run next and to see to `send_coalesced`.
-    cdef coalesce(self)
+    # The same. With COALESCING, another caller must be sure to see to `send_coalesced`.
+    cdef submit(self, Sending sending, Borrower borrower)
     # Have its job advanced again. Any thread may call this.
     cdef void wake(self) noexcept

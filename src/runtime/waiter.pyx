@@ -1,10 +1,11 @@
 cimport cython
+from posix.unistd cimport close
 
-from fastlock._core.base.platform cimport semaphore_free
+from fastlock._core.base.platform cimport MAX_READY_FDS, semaphore_free, watcher_take
 from fastlock._core.base.list cimport list_first, list_init
 from fastlock._core.base.wakeup cimport thread_queue, wake_threads, wakeup_signal
 from fastlock._core.engine.engine cimport (
-    engine_free, flush_coalesced, submit_coalescing, submit_staged,
+    COALESCING, engine_free, flush_coalesced, read_lent, submit_some, submit_staged,
 )
 
 cdef list coalescing_handles = []  # Those that hold commands back for callers yet to run.
@@ -19,13 +20,43 @@ cdef class EngineHandle:
             engine_free(self.engine)
 
 
-cdef send_coalesced():
+@cython.final
+cdef class Borrower:
+    def __cinit__(self, int watcher_fd):
+        self.watcher_fd = watcher_fd
+        self.lenders = []
+
+    def __dealloc__(self):
+        close(self.watcher_fd)
+
+    cdef note_lender(self, EngineHandle handle):
+        if handle not in self.lenders:
+            self.lenders.append(handle)
+
+    cdef read(self):
+        cdef int ready_fds[MAX_READY_FDS]
+        cdef int count = watcher_take(self.watcher_fd, ready_fds)
+        cdef EngineHandle handle
+        cdef Py_ssize_t index = len(self.lenders)
+        while index:
+            index -= 1
+            handle = self.lenders[index]
+            if handle.is_inherited() or not read_lent(
+                handle.engine, self.watcher_fd, ready_fds, count
+            ):
+                del self.lenders[index]
+
+
+cdef send_coalesced(Borrower borrower):
     cdef EngineHandle handle
     while coalescing_handles:
         handle = coalescing_handles.pop()
         handle.is_coalescing = False
-        if not handle.is_inherited():
-            flush_coalesced(handle.engine)
+        if handle.is_inherited():
+            continue
+        flush_coalesced(handle.engine, -1 if borrower is None else borrower.watcher_fd)
+        if borrower is not None:
+            borrower.note_lender(handle)
 
 
 @cython.freelist(64)
@@ -43,12 +74,16 @@ cdef class Waiter:
         if list_first(&self.caller.staged) != NULL and self.generation == fork_generation:
             submit_staged(&self.caller.staged, False)
 
-    cdef coalesce(self):
-        if self.generation != fork_generation or not submit_coalescing(&self.caller.staged):
-            return
-        if not self.handle.is_coalescing:
-            self.handle.is_coalescing = True
-            coalescing_handles.append(self.handle)
+    cdef submit(self, Sending sending, Borrower borrower):
+        cdef EngineHandle handle
+        cdef int watcher_fd = -1 if borrower is None else borrower.watcher_fd
+        while list_first(&self.caller.staged) != NULL and self.generation == fork_generation:
+            handle = <EngineHandle>submit_some(&self.caller.staged, sending, watcher_fd)
+            if borrower is not None:
+                borrower.note_lender(handle)
+            if sending == COALESCING and not handle.is_coalescing:
+                handle.is_coalescing = True
+                coalescing_handles.append(handle)
 
     cdef void wake(self) noexcept:
         if self.generation == fork_generation:

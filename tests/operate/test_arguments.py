@@ -65,4 +65,4 @@ def test_the_version_and_the_help(capsys):
             main([option])
     shown = " ".join(capsys.readouterr().out.split())
     assert shown.startswith(f"fastlock {fastlock.__version__} ")
-    assert all(f"{name} {module.SUMMARY}" in shown for name, module in SUBCOMMANDS.items())
+    assert all(f"{name} {summary}" in shown for name, summary in SUBCOMMANDS.items())

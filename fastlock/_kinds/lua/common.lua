@@ -44,6 +44,14 @@ local function grant(op)
   return answer
 end
 
+-- The same for a key that does not exist. Any further arguments are fields and their values.
+local function create(op, ...)
+  local answer = op.token_key and next_token(op.token_key, op.token_ttl_ms) or DONE
+  call('hset', op.name, op.field, '1', ...)
+  call('pexpire', op.name, op.lease_digits)
+  return answer
+end
+
 local function holds(op, field)
   return has_field(op.name, field)
 end

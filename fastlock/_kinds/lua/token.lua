@@ -5,6 +5,9 @@ local function digits(number)
   return string.format('%.0f', number)
 end
 
+local clock_us
+local clock_digits
+
 -- The answer for a new holder: its token, or 1 if the lock has no token key. A counter that was
 -- lost starts again from the clock, which is ahead of every earlier token.
 local function next_token(key, ttl_ms)
@@ -12,13 +15,12 @@ local function next_token(key, ttl_ms)
   local last = tonumber((call('get', key) or '0'):match('^%d+$') or '')
   -- From 2^53 on, adding one to a Lua number may leave it as it was.
   if not last or last >= 2 ^ 53 then error('the token key does not hold a count below 2^53') end
-  local time = call('time')
-  local token = math.max(last + 1, time[1] * 1000000 + time[2])
-  if ttl_ms == '0' then
-    call('set', key, digits(token))
-  else
-    call('set', key, digits(token), 'px', ttl_ms)
+  if not clock_us then
+    local time = call('time')
+    clock_us = time[1] * 1000000 + time[2]
+    clock_digits = digits(clock_us)
   end
-  return token
+  local text = last < clock_us and clock_digits or digits(last + 1)
+  if ttl_ms == '0' then call('set', key, text) else call('set', key, text, 'px', ttl_ms) end
+  return last < clock_us and clock_us or last + 1
 end
-

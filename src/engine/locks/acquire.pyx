@@ -53,6 +53,7 @@ cdef bint refuse_locally(Engine* engine, Name* like, int group, int64_t started_
 
 cdef void start_acquire(Engine* engine, Request* request) noexcept nogil:
     cdef Name* name = request.grant.name
+    name.is_tried = True
     if engine.now_ns >= request.deadline_ns:
         make_last_attempt(engine, request)
     elif not request.grant.kind.queues_locally:
@@ -239,6 +240,7 @@ cdef void end_acquisition(Engine* engine, Request* request) noexcept nogil:
     if request.outcome != GONE:
         record(meter, distribution, engine.now_ns - request.started_ns)
     if request.waiting:
+        engine.waiting_count -= 1
         increment(meter, LOCK_WAIT_QUEUE_SIZE, -1)
     if request.counted and request.outcome != DONE:
         give_back(engine, grant, 0)
@@ -246,6 +248,7 @@ cdef void end_acquisition(Engine* engine, Request* request) noexcept nogil:
     if engine.listeners:
         stop_listening(engine, &request.releases)
         stop_listening(engine, &request.offers)
+    grant.name.is_tried = False
     cdef bint was_contender = grant.name.contender == request
     leave_waiters(grant.name, request)
     if was_contender and engine.phase == RUNNING and grant.name.contender != NULL:

@@ -31,6 +31,7 @@ cdef void leave_waiters(Name* name, Request* request) noexcept nogil:
 cdef void begin_waiting(Engine* engine, Request* request) noexcept nogil:
     if not request.waiting:
         request.waiting = True
+        engine.waiting_count += 1
         increment(meter_of(engine, request.grant), LOCK_WAIT_QUEUE_SIZE, 1)
 
 

@@ -2,10 +2,12 @@ from fastlock._core.base.list cimport ListNode, list_append, list_first, list_in
 from fastlock._core.base.buffer cimport put_header, put_word
 from fastlock._core.engine.metrics cimport BATCH_SIZE, record
 from fastlock._core.engine.types cimport (
-    ACQUIRE, ANYTHING, COMMANDING, DIRECT, IN_FLIGHT, RESULTS, VERB_COUNT, Request, Script, Verb,
-    handlers_of,
+    ACQUIRE, ANYTHING, COMMANDING, DIRECT, IN_FLIGHT, RELEASE, RESULTS, VERB_COUNT, Request, Script,
+    Verb, handlers_of,
 )
-from fastlock._core.engine.net.commands cimport expect_reply, put_call, script_of
+from fastlock._core.engine.net.commands cimport (
+    expect_reply, put_call, script_of, write_bare_release,
+)
 from fastlock._core.engine.net.replication cimport (
     INFO_INTERVAL_NS, needs_replicas, replicas_to_await, write_replication_info, write_wait,
 )
@@ -27,6 +29,14 @@ cdef inline bint can_share_call(
     )
 
 
+cdef inline bint needs_no_script(Connection* conn, Request* request) noexcept nogil:
+    """A proxy may hang up on PUBLISH, and ASKING covers only one command."""
+    return (
+        request.grant.kind.releases_by_commands and script_of(request).verb == RELEASE
+        and conn.has_one_server and request.redirected_to == NULL
+    )
+
+
 cdef void write_bare_command(Engine* engine, Connection* conn, const char* name) noexcept nogil:
     put_header(&conn.output, c"*", 1)
     put_word(&conn.output, name)
@@ -39,7 +49,7 @@ cdef void write_calls(
     """Send a list of requests that share a script, in as few calls as they allow."""
     cdef Request* call[MAX_CALL_OPERATIONS]
     cdef Request* request = <Request*>list_first(requests)
-    cdef int count
+    cdef int count, index
     while request != NULL:
         count = 0
         while request != NULL and count < MAX_CALL_OPERATIONS and (
@@ -53,6 +63,11 @@ cdef void write_calls(
             request.sent_ns = engine.now_ns
             request.notifications_at_send = engine.notifications
             request = <Request*>list_first(requests)
+        conn.in_flight_count += count
+        if needs_no_script(conn, call[0]):
+            for index in range(count):
+                write_bare_release(engine, conn, call[index])
+            continue
         if call[0].redirected_to != NULL:
             write_bare_command(engine, conn, "ASKING")
         elif call[0].uses_wait_queue and call[0].verb != ACQUIRE and call[0].grant.origin != DIRECT:
@@ -61,7 +76,6 @@ cdef void write_calls(
             write_bare_command(engine, conn, "PING")
         put_call(engine, &conn.output, call, count)
         expect_reply(engine, conn, RESULTS, count, acknowledged)
-        conn.in_flight_count += count
 
 
 cdef bint has_batch(Engine* engine, Connection* conn) noexcept nogil:

@@ -23,6 +23,10 @@ cdef inline Script* script_of(Request* request) noexcept nogil:
 # One call for requests that share a script. One that has Commands must be alone.
 cdef void put_call(Engine* engine, Buffer* output, Request** requests, int count) noexcept nogil
 
+# HDEL and PUBLISH, which cost the server far less than a script. No other hold has this field, so
+# the two need not be atomic; and a message for a field that was gone only has waiters ask again.
+cdef void write_bare_release(Engine* engine, Connection* conn, Request* request) noexcept nogil
+
 # Replies come in the order of these notes.
 cdef void expect_reply(
     Engine* engine, Connection* conn, ReplyType what, int count, bint acknowledged

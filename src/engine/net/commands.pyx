@@ -5,9 +5,9 @@ from fastlock._core.base.buffer cimport (
     put, put_argument, put_header, put_number, put_text, put_word,
 )
 from fastlock._core.engine.types cimport (
-    ATTEMPT, CHANNEL, CHOICE, DEPTH, FIELD, FINGERPRINT, HELD_MS, IDLE_TTL_MS, LEASE_MS, PERMITS,
-    PREDECESSOR, TAG, TICKET, TICKET_END_MS, TOKEN_TTL_MS, WAITED_MS, WILL_WAIT, WRITER, Commands,
-    Grant, GrantDetails, Name, Operand, PendingReply, has_given_field,
+    ATTEMPT, CHANNEL, CHOICE, DELETION, DEPTH, FIELD, FINGERPRINT, HELD_MS, IDLE_TTL_MS, LEASE_MS,
+    LISTENER_COUNT, PERMITS, PREDECESSOR, TAG, TICKET, TICKET_END_MS, TOKEN_TTL_MS, WAITED_MS,
+    WILL_WAIT, WRITER, Commands, Grant, GrantDetails, Name, Operand, PendingReply, has_given_field,
 )
 from fastlock._core.engine.keys cimport name_bytes, put_field, put_helper_key, put_tagged_argument
 from fastlock._core.engine.names cimport details_of
@@ -113,6 +113,29 @@ cdef void put_call(Engine* engine, Buffer* output, Request** requests, int count
         put_word(output, publishing_mode(engine))
     if script.action[0]:
         put_word(output, script.action)
+
+
+cdef inline void write_publication(
+    Engine* engine, Connection* conn, Request* request, const char* command, bint is_last
+) noexcept nogil:
+    put_header(&conn.output, c"*", 3)
+    put_word(&conn.output, command)
+    put_operand(engine, &conn.output, request, CHANNEL)
+    put_word(&conn.output, "0")
+    expect_reply(engine, conn, LISTENER_COUNT, is_last, False)
+
+
+cdef void write_bare_release(Engine* engine, Connection* conn, Request* request) noexcept nogil:
+    cdef Name* name = request.grant.name
+    put_header(&conn.output, c"*", 3)
+    put_word(&conn.output, "HDEL")
+    put_argument(&conn.output, name_bytes(name), name.entry.size)
+    put_operand(engine, &conn.output, request, FIELD)
+    expect_reply(engine, conn, DELETION, 1, False)
+    if engine.clustered:
+        write_publication(engine, conn, request, "SPUBLISH", not engine.broadcasts)
+    if not engine.clustered or engine.broadcasts:
+        write_publication(engine, conn, request, "PUBLISH", True)
 
 
 cdef void expect_reply(

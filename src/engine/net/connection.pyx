@@ -1,12 +1,13 @@
-from fastlock._core.base.platform cimport POLLIN, poll, pollfd
+from fastlock._core.base.platform cimport let_receive_wait
 from fastlock._core.base.fork cimport keep_from_children
 from fastlock._core.base.list cimport ListNode, list_extend, list_first, list_move
 from fastlock._core.base.buffer cimport buffer_consume, buffer_free, buffer_reserve, put
+from fastlock._core.base.openssl cimport BROKEN
 from fastlock._core.base.wheel cimport timer_cancel
 from fastlock._core.engine.metrics cimport RECONNECTIONS, increment
 from fastlock._core.engine.types cimport COMMANDING, LISTENING, Request, engine_lock, engine_unlock
 from fastlock._core.engine.net.transport cimport (
-    BROKEN, transport_close, transport_receive, transport_send,
+    LONE_WAIT_MS, transport_close, transport_receive, transport_send,
 )
 from fastlock._core.engine.net.routing cimport check_grants_now, mark_broken, watch_for_silence
 from fastlock._core.engine.net.request cimport cancel_hand_over, pop_request, resend
@@ -17,7 +18,6 @@ from fastlock._core.engine.net.replies cimport handle_input
 
 cdef enum:
     RECEIVE_BYTES = 1 << 16
-    LONE_WAIT_MS = 10  # After this a lone caller leaves its reply to the engine's thread.
 
 
 cdef bint is_usable(Engine* engine, Connection* conn) noexcept nogil:
@@ -40,17 +40,14 @@ cdef void fill_output(Engine* engine, Connection* conn) noexcept nogil:
 
 cdef void exchange(Engine* engine, Connection* conn, int steps) noexcept nogil:
     cdef ssize_t sent = 0, received = 0
-    cdef pollfd readable = pollfd(conn.fd, POLLIN, 0)
     conn.io_in_progress = True
     engine_unlock(engine)
     if steps & SEND:
         sent = transport_send(conn, conn.output.data, conn.output.size)
         buffer_consume(&conn.output, max(0, sent))
-    if steps & RECEIVE or (
-        steps & AWAIT_REPLY and conn.output.size == 0 and poll(&readable, 1, LONE_WAIT_MS) > 0
-    ):
+    if steps & RECEIVE or (steps & AWAIT_REPLY and conn.output.size == 0):
         received = transport_receive(
-            conn, buffer_reserve(&conn.input, RECEIVE_BYTES), RECEIVE_BYTES
+            conn, buffer_reserve(&conn.input, RECEIVE_BYTES), RECEIVE_BYTES, steps & AWAIT_REPLY
         )
         conn.input.size += max(0, received)
     engine_lock(engine)
@@ -65,6 +62,7 @@ cdef void connection_attach(Engine* engine, Connection* conn, int fd, void* tls)
     keep_from_children(fd)
     conn.fd = fd
     conn.tls = tls
+    conn.can_wait = tls == NULL and let_receive_wait(fd, LONE_WAIT_MS)
     conn.heard_ns = engine.now_ns
     conn.node.problem[0] = 0
     conn.node.info_asked_ns = 0

@@ -6,8 +6,17 @@
 
 from fastlock._core.engine.types cimport Connection, Engine, Request
 
+cdef enum:
+    MAX_SERVED_ENGINES = 8
+
 # Let a caller that has just given work to an idle connection do its own round trip.
 cdef void serve_alone(Engine* engine) noexcept nogil
+
+# The same for a caller of several engines. It keeps the connection, if this returns one, until it
+# has passed all of them to read_replies. That alone is called without a mutex.
+cdef Connection* send_alone(Engine* engine) noexcept nogil
+
+cdef void read_replies(Connection** conns, int count) noexcept nogil
 
 # Read the reply to a hand-over, for the thread that it makes the holder.
 cdef void read_hand_over(Engine* engine, Connection* conn) noexcept nogil

@@ -3,15 +3,19 @@ from libc.stdint cimport int64_t
 from fastlock._core.base.platform cimport MS, POLLIN, atomic_add, poll, pollfd
 from fastlock._core.base.list cimport list_first
 from fastlock._core.base.wakeup cimport (
-    RUNNABLE, Wakeup, queue_end_draining, wakeup_arm, wakeup_delegate_read, wakeup_disarm,
+    RUNNABLE, Wakeup, queue_settle, wakeup_arm, wakeup_delegate_read, wakeup_disarm,
 )
-from fastlock._core.engine.types cimport ASLEEP, COMMANDING, engine_lock, engine_unlock
+from fastlock._core.engine.types cimport ASLEEP, COMMANDING, engine_lock, engine_unlock, needs_gil
+from fastlock._core.engine.net.transport cimport LONE_WAIT_MS
 from fastlock._core.engine.net.connection cimport (
     AWAIT_REPLY, RECEIVE, SEND, exchange, fill_output, is_usable,
 )
 
 # The main thread does not notice meanwhile a signal that lands on another thread.
 cdef int64_t LONGEST_LISTENING_NS = 200 * MS
+
+cdef enum:
+    STRAGGLER_WAIT_MS = 1  # For the other servers, once one has answered.
 
 
 cdef void leave_rest_to_engine(Engine* engine, Connection* conn) noexcept nogil:
@@ -20,13 +24,59 @@ cdef void leave_rest_to_engine(Engine* engine, Connection* conn) noexcept nogil:
         engine.wakeup_needed = True
 
 
-cdef void serve_alone(Engine* engine) noexcept nogil:
+cdef Connection* take_idle_connection(Engine* engine) noexcept nogil:
     cdef Connection* conn = engine.conn_with_work
-    if (conn == NULL or conn.role != COMMANDING or conn.tls != NULL or conn.pending_replies.size
+    if (conn == NULL or conn.role != COMMANDING or needs_gil(conn) or conn.pending_replies.size
             or not is_usable(engine, conn)):
-        return
+        return NULL
     fill_output(engine, conn)
     engine.conn_with_work = NULL
+    conn.borrower_fd = -1
+    return conn
+
+
+cdef Connection* send_alone(Engine* engine) noexcept nogil:
+    cdef Connection* conn = take_idle_connection(engine)
+    if conn == NULL:
+        return NULL
+    exchange(engine, conn, SEND)
+    if is_usable(engine, conn) and conn.pending_replies.size and not conn.output.size:
+        conn.io_in_progress = True
+        return conn
+    leave_rest_to_engine(engine, conn)
+    return NULL
+
+
+cdef void read_replies(Connection** conns, int count) noexcept nogil:
+    cdef pollfd fds[MAX_SERVED_ENGINES]
+    cdef int index, left = count, timeout_ms = LONE_WAIT_MS
+    cdef bint has_come
+    for index in range(count):
+        fds[index] = pollfd(conns[index].fd, POLLIN, 0)
+    while left:
+        has_come = poll(fds, count, timeout_ms) > 0
+        timeout_ms = STRAGGLER_WAIT_MS
+        for index in range(count):
+            if fds[index].fd >= 0 and (fds[index].revents or not has_come):
+                end_reading(conns[index], has_come)
+                fds[index].fd = -1
+                left -= 1
+
+
+cdef void end_reading(Connection* conn, bint has_come) noexcept nogil:
+    cdef Engine* engine = conn.node.engine
+    engine_lock(engine)
+    conn.io_in_progress = False
+    if has_come and is_usable(engine, conn):
+        exchange(engine, conn, RECEIVE)
+    leave_rest_to_engine(engine, conn)
+    engine_unlock(engine)
+
+
+cdef void serve_alone(Engine* engine) noexcept nogil:
+    cdef Connection* conn = take_idle_connection(engine)
+    if conn == NULL:
+        return
     cdef Request* request = <Request*>list_first(&conn.in_flight)
     if request != NULL and request.predecessor == NULL:
         exchange(engine, conn, SEND | AWAIT_REPLY)
@@ -42,7 +92,7 @@ cdef void serve_alone(Engine* engine) noexcept nogil:
 
 
 cdef void await_reply(Engine* engine, Connection* conn) noexcept nogil:
-    if is_usable(engine, conn) and conn.tls == NULL and conn.pending_replies.size:
+    if is_usable(engine, conn) and not needs_gil(conn) and conn.pending_replies.size:
         exchange(engine, conn, AWAIT_REPLY)
 
 
@@ -68,7 +118,7 @@ cdef Connection* connection_to_borrow(Engine* engine, Request* request) noexcept
             or engine.listeners > 1 + (request.releases.subscription != NULL)):
         return NULL
     cdef Connection* conn = request.offers.subscription.conn
-    return NULL if conn == NULL or conn.tls != NULL or conn.is_broken else conn
+    return NULL if conn == NULL or needs_gil(conn) or conn.is_broken else conn
 
 
 cdef bint await_message(
@@ -92,10 +142,10 @@ cdef bint await_message(
     cdef bint interrupted = poll(fds, 2, timeout_ms) < 0
     cdef bint signalled = wakeup_disarm(wakeup) == RUNNABLE
     if signalled:
-        queue_end_draining(&engine.reader_queue)
+        queue_settle(&engine.reader_queue, False)
     atomic_add(&engine.wakers, -1)
     engine_lock(engine)
-    if fds[0].revents and is_usable(engine, conn) and conn.tls == NULL:
+    if fds[0].revents and is_usable(engine, conn) and not needs_gil(conn):
         exchange(engine, conn, RECEIVE)
         leave_rest_to_engine(engine, conn)
     engine.has_reader = False

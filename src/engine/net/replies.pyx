@@ -9,8 +9,9 @@ from fastlock._core.base.resp cimport (
 from fastlock._core.base.wheel cimport timer_cancel
 from fastlock._core.engine.metrics cimport ROUND_TRIP_TIME, record
 from fastlock._core.engine.types cimport (
-    ACKNOWLEDGEMENT, IN_FLIGHT, LISTENING, READ, REPLICATION_INFO, RESULTS, SPLIT_SLOTS,
-    UNAVAILABLE, WANTED, Commands, Node, PendingReply, Request, gives_back, handlers_of,
+    ACKNOWLEDGEMENT, ANSWER_PASSED_ON, DELETION, IN_FLIGHT, LISTENER_COUNT, LISTENING, READ,
+    REPLICATION_INFO, RESULTS, SPLIT_SLOTS, UNAVAILABLE, WANTED, Commands, Node, PendingReply,
+    Request, gives_back, handlers_of,
 )
 from fastlock._core.engine.names cimport contention_of
 from fastlock._core.engine.events cimport ask_for_routes
@@ -128,6 +129,11 @@ cdef void handle_failed_call(
                 conclude(engine, request, UNAVAILABLE)
 
 
+cdef void note_round_trip(Engine* engine, Connection* conn, PendingReply* pending) noexcept nogil:
+    conn.round_trip_ns = engine.now_ns - pending.sent_ns
+    record(&engine.meters[0], ROUND_TRIP_TIME, conn.round_trip_ns)
+
+
 cdef bint take_replies(Value* reply, Commands* commands) noexcept nogil:
     """They come before the answer, as one string."""
     if reply.number != 2:
@@ -162,12 +168,36 @@ cdef bint handle_results(
             return False
         values[index] = value.number
     conn.in_flight_count -= pending.count
-    conn.round_trip_ns = engine.now_ns - pending.sent_ns
-    record(&engine.meters[0], ROUND_TRIP_TIME, conn.round_trip_ns)
+    note_round_trip(engine, conn, pending)
     for index in range(pending.count):
         request = pop_request(&conn.in_flight)
         handle_result(engine, conn, request, values[index], pending.acknowledged)
     return True
+
+
+cdef bint handle_deletion(Engine* engine, Connection* conn, Value* reply) noexcept nogil:
+    conn.skips_listeners = reply.type == ERROR and not starts_with(reply, "WRONGTYPE")
+    if conn.skips_listeners:
+        conn.in_flight_count -= 1
+        handle_failed_call(engine, conn, reply, 1)
+    else:
+        (<Request*>list_first(&conn.in_flight)).value = reply.type == INTEGER and reply.number > 0
+    return reply.type == ERROR or reply.type == INTEGER
+
+
+cdef void handle_listener_count(
+    Engine* engine, Connection* conn, Value* reply, PendingReply* pending
+) noexcept nogil:
+    """The answer is the script's. A refusal to publish is no error: waiters also poll."""
+    cdef Request* request = <Request*>list_first(&conn.in_flight)
+    if request.value and reply.type == INTEGER:
+        request.value = max(request.value, 1 + min(reply.number, <int64_t>ANSWER_PASSED_ON // 2))
+    if pending.count:
+        conn.in_flight_count -= 1
+        if conn.timed_batch_ns != pending.sent_ns:  # Once for a batch of them.
+            conn.timed_batch_ns = pending.sent_ns
+            note_round_trip(engine, conn, pending)
+        handle_result(engine, conn, pop_request(&conn.in_flight), request.value, False)
 
 
 cdef bint handle_input(Engine* engine, Connection* conn) noexcept nogil:
@@ -195,6 +225,10 @@ cdef bint handle_input(Engine* engine, Connection* conn) noexcept nogil:
         met += sizeof(PendingReply)
         if pending.what == RESULTS:
             sound = handle_results(engine, conn, &reply, &pending)
+        elif pending.what == DELETION:
+            sound = handle_deletion(engine, conn, &reply)
+        elif pending.what == LISTENER_COUNT and not conn.skips_listeners:
+            handle_listener_count(engine, conn, &reply, &pending)
         elif pending.what == REPLICATION_INFO:
             sound = handle_replication_info(engine, conn.node, &reply)
         elif pending.what == ACKNOWLEDGEMENT:

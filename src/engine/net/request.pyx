@@ -1,7 +1,7 @@
 from libc.string cimport memcpy, strlen
 
 from fastlock._core.base.platform cimport (
-    MS, allocate, deallocate, pthread_equal, pthread_self, reallocate,
+    MS, NEVER, allocate, deallocate, pthread_equal, pthread_self, reallocate,
 )
 from fastlock._core.base.list cimport list_append, list_first, list_remove
 from fastlock._core.base.buffer cimport buffer_free
@@ -9,14 +9,16 @@ from fastlock._core.base.wheel cimport timer_cancel
 from fastlock._core.base.wakeup cimport thread_queue, wakeup_signal
 from fastlock._core.engine.metrics cimport REQUEST_TIMEOUTS, increment
 from fastlock._core.engine.types cimport (
-    ASLEEP, BACKING_OFF, CANCELLED, CLOSED, COMMANDING, DRAINING, IN_FLIGHT, IN_HAND_OVER, PENDING,
-    PROBLEM_BYTES, QUEUED, RENEWING, REQUEST_TIMER, RETIRED, RUNNING, SHORT_OFFER, UNAVAILABLE,
-    UNDEFINED_VERB, UNKNOWN, WANTED, gives_back, handlers_of, meter_of, script_for, set_timer,
+    ASLEEP, BACKING_OFF, CANCELLED, CLOSED, COMMANDING, DRAINING, IN_FLIGHT, IN_HAND_OVER, PARKED,
+    PENDING, PROBLEM_BYTES, QUEUED, RENEWING, REQUEST_TIMER, RETIRED, RUNNING, SHORT_OFFER,
+    UNAVAILABLE, UNDEFINED_VERB, UNKNOWN, WANTED, gives_back, handlers_of, meter_of, script_for,
+    set_timer,
 )
 from fastlock._core.engine.names cimport grant_unref, name_intern
-from fastlock._core.engine.net.routing cimport node_for, set_problem
+from fastlock._core.engine.net.routing cimport is_waiting_for_gil, node_for, set_problem
 
 cdef int64_t LONGEST_COALESCING_NS = MS
+cdef int64_t MAX_TIMEOUTS_FOR_GIL = 5
 
 
 cdef Request* request_new(Engine* engine, Verb verb, Grant* grant, int64_t now_ns) noexcept nogil:
@@ -101,7 +103,8 @@ cdef void enqueue(Engine* engine, Request* request) noexcept nogil:
     if conn.role == COMMANDING and coalesces(engine):
         return
     if engine.conn_with_work != NULL and engine.conn_with_work != conn:
-        engine.wakeup_needed = True
+        engine.has_batches_due = True
+        engine.wakeup_needed |= engine.conn_with_work.role != COMMANDING
     engine.conn_with_work = conn
 
 
@@ -204,7 +207,15 @@ cdef void redirect(Engine* engine, Request* request, Node* asked) noexcept nogil
 
 
 cdef bint survives_time_out(Engine* engine, Request* request) noexcept nogil:
-    cdef Node* node = connection_for(engine, request).node
+    cdef Connection* conn = connection_for(engine, request)
+    cdef Node* node = conn.node
+    if (engine.now_ns - request.started_ns < MAX_TIMEOUTS_FOR_GIL * engine.timeout_ns
+            and request.outcome == PENDING and is_waiting_for_gil(engine, conn)):
+        request.give_up_ns = engine.now_ns + engine.timeout_ns
+        set_timer(engine, &request.timer, min(
+            request.give_up_ns, request.deadline_ns if request.state == PARKED else NEVER
+        ))
+        return True
     if request.problem == NULL and node.problem[0]:
         note_text(request, node.problem)
     if request.outcome == PENDING and request.wakeup != NULL:
@@ -250,5 +261,6 @@ cdef bint coalesces(Engine* engine) noexcept nogil:
 
 
 cdef void end_coalescing(Engine* engine) noexcept nogil:
-    engine.wakeup_needed |= engine.coalesced > 0
+    engine.has_batches_due |= engine.coalesced > 0
     engine.coalesced = 0
+    engine.coalescing = False

@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t
 from libc.stdio cimport snprintf
 from libc.string cimport memchr, memcmp, memcpy, strlen
 
-from fastlock._core.base.platform cimport NEVER, allocate
+from fastlock._core.base.platform cimport NEVER, allocate, process_cpu_ns
 from fastlock._core.base.list cimport list_first, list_init
 from fastlock._core.base.resp cimport parse_integer, starts_with
 from fastlock._core.base.wheel cimport Timer, wheel_expedite
@@ -33,7 +33,7 @@ cdef Node* node_at(Engine* engine, const char* address, size_t size) noexcept no
         conn.timer.kind = CONNECTION_TIMER
         conn.node = node
         conn.role = <ConnectionRole>index
-        conn.fd = -1
+        conn.fd = conn.borrower_fd = -1
         list_init(&conn.queue)
         list_init(&conn.in_flight)
         list_init(&conn.unacknowledged)
@@ -81,7 +81,18 @@ cdef void ask_for_connections(Engine* engine, Node* node) noexcept nogil:
         roles |= 1 << <int>RENEWING  # Before the first acquire: later the GIL may not be had.
     if roles:
         node.connecting = True
+        node.connecting_since_ns = engine.now_ns
+        node.connecting_since_cpu_ns = process_cpu_ns()
         emit(engine, CONNECT, node).number = roles
+
+
+cdef bint is_waiting_for_gil(Engine* engine, Connection* conn) noexcept nogil:
+    cdef Node* node = conn.node
+    return (
+        not conn.ever_connected and node.connecting and not node.problem[0]
+        and process_cpu_ns() - node.connecting_since_cpu_ns
+        > (engine.now_ns - node.connecting_since_ns) // 4
+    )
 
 
 cdef void set_problem(Node* node, const char* problem) noexcept nogil:

@@ -1,0 +1,9 @@
+"""What only a client needs. It imports redis-py, and takes longer than all the rest together."""
+
+from fastlock._exclusive import exclusive
+from fastlock._kinds.info import info
+from fastlock._options import settings_of
+from fastlock._service.supervisor import Supervisor
+from fastlock._topology.processes import ProcessDirectory
+
+__all__ = ["ProcessDirectory", "Supervisor", "exclusive", "info", "settings_of"]
