@@ -50,7 +50,7 @@ class Lock(BlockingLock):
 
     def info(self) -> "LockInfo | None":
         """Who holds its name, what for and since when, or None if it is free."""
-        return run_blocking(Steps(deferred().info(self._target)))
+        return cast("LockInfo | None", run_blocking(Steps(deferred().info(self._target))))
 
     def force_unlock(self) -> bool:
         """Break it, whoever holds it, and wake its waiters. False if there was nothing to break."""

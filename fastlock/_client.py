@@ -34,6 +34,7 @@ from fastlock._kinds.plain import PLAIN
 from fastlock._kinds.read_write import READ, WRITE
 from fastlock._kinds.semaphore import permit_target
 from fastlock._metrics.snapshot import DEFAULT_GROUP, Figures, Metrics
+from fastlock._service import exiting  # noqa: F401
 from fastlock._service.runtimes import refuse_unsupported_runtime
 from fastlock._types import Duration, Server
 

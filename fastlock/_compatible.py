@@ -2,8 +2,8 @@
 
 import sys
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, Self, cast
 
 from fastlock._core import (
@@ -107,10 +107,13 @@ class BaseCompatibleLock:
     def do_release(self, expected_token: object) -> NoReturn:
         refuse_token()
 
-    def _error(self, kind: str, message: str) -> Exception:
+    def _error_class(self, kind: str) -> Any:
         """Of the library whose client it was given."""
         library = next(filter(None, map(library_of, type(self.redis).__mro__)))
-        error = getattr(sys.modules[f"{library}.exceptions"], kind)
+        return getattr(sys.modules[f"{library}.exceptions"], kind)
+
+    def _error(self, kind: str, message: str) -> Exception:
+        error = self._error_class(kind)
         made = error(message, lock_name=self.name) if kind.startswith("Lock") else error(message)
         return cast(Exception, made)
 
@@ -135,7 +138,8 @@ class BaseCompatibleLock:
             wait_s = 0
         elif wait_s is None:
             wait_s = self.blocking_timeout
-        lease_s = max(self.timeout, MIN_LEASE_S) if self.timeout else None
+        if (lease_s := self.timeout or None) and lease_s < MIN_LEASE_S:
+            lease_s = MIN_LEASE_S
         return make_options(self._awaited, wait_s and max(wait_s, 0), lease_s)
 
     def _after_error(
@@ -159,25 +163,18 @@ class BaseCompatibleLock:
     def _unheld_error(self, action: str) -> Exception:
         return self._error("LockError", f"cannot {action} lock {self._target.name!r}: not acquired")
 
-    def _hold_to_release(self, in_exit: bool) -> Any:
-        if (hold := self.local.hold) is None and not self._forgives(in_exit):
-            raise self._unheld_error("release")
-        return hold
-
-    def _after_failed_release(self, hold: object, error: FastlockError, in_exit: bool) -> None:
+    def _fail_release(self, hold: object, error: FastlockError) -> NoReturn:
         """Without a server the hold is kept, so that releasing it again is no error."""
-        if isinstance(error, NotOwner):
-            if self.local.hold is hold:
-                self.local.hold = None
-            if self._forgives(in_exit):
-                return
+        if isinstance(error, NotOwner) and self.local.hold is hold:
+            self.local.hold = None
         self._raise_as_theirs(error)
 
-    def _forgives(self, in_exit: bool) -> bool:
-        if in_exit and not self.raise_on_release_error:
+    @contextmanager
+    def _forgiving_a_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except self._error_class("LockError"):
             log.warning("lock %r was no longer held when its block ended", self._target.name)
-            return True
-        return False
 
     def _locked(self) -> Plan[bool]:
         with suppress(NameInUse):

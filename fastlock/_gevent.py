@@ -24,3 +24,13 @@ def destroy_hub() -> None:
         raise IncompatibleLibrary("gevent", gevent.__version__, "_hub_local.get_hub_if_exists")
     if hub := find_hub():
         hub.destroy(destroy_loop=True)
+
+
+def import_what_hubs_need() -> None:
+    """Before any thread of ours makes a hub. Two real threads that import at once can deadlock,
+    since the import system's locks are patched too."""
+    monkey = sys.modules.get("gevent.monkey")
+    if monkey and monkey.is_module_patched("socket"):
+        gevent = sys.modules["gevent"]
+        gevent.get_hub()
+        _ = gevent.config.resolver, gevent.config.threadpool

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections.abc import Coroutine
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
@@ -55,15 +56,16 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
             self.local.hold = hold
         return hold is not None
 
-    def release(self, *, _in_exit: bool = False) -> None:
+    def release(self) -> None:
         with self._turn():
-            if (hold := self._hold_to_release(_in_exit)) is not None:
-                try:
-                    hold.unlock()
-                except FastlockError as error:
-                    self._after_failed_release(hold, error, _in_exit)
-                if self.local.hold is hold:
-                    self.local.hold = None
+            if (hold := self.local.hold) is None:
+                raise self._unheld_error("release")
+            try:
+                hold.unlock()
+            except FastlockError as error:
+                self._fail_release(hold, error)
+            if self.local.hold is hold:
+                self.local.hold = None
 
     def locked(self) -> bool:
         return bool(run_blocking(self._translated(self._locked())))
@@ -83,7 +85,10 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.release(_in_exit=True)
+        if self.raise_on_release_error:
+            return self.release()
+        with self._forgiving_a_loss():
+            self.release()
 
 
 class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
@@ -120,16 +125,18 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
             self.local.hold = hold
         return hold is not None
 
-    async def release(self, *, _in_exit: bool = False) -> None:
-        if self.local.extension is not None:
+    async def release(self) -> None:
+        local = self.local
+        if local.extension is not None:
             await self._await_turn()
-        if (hold := self._hold_to_release(_in_exit)) is not None:
-            try:
-                await hold.unlock()
-            except FastlockError as error:
-                self._after_failed_release(hold, error, _in_exit)
-            if self.local.hold is hold:
-                self.local.hold = None
+        if (hold := local.hold) is None:
+            raise self._unheld_error("release")
+        try:
+            await hold.unlock()
+        except FastlockError as error:
+            self._fail_release(hold, error)
+        if local.hold is hold:
+            local.hold = None
 
     async def locked(self) -> bool:
         return bool(await run_awaited(self._translated(self._locked())))
@@ -148,5 +155,9 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
             raise self._busy_error()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.release(_in_exit=True)
+    def __aexit__(self, *_: object) -> Coroutine[Any, Any, None]:
+        return self.release() if self.raise_on_release_error else self._release_if_held()
+
+    async def _release_if_held(self) -> None:
+        with self._forgiving_a_loss():
+            await self.release()

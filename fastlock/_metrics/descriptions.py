@@ -19,7 +19,7 @@ LOSS_CAUSES = ("gone", "unrenewed", "closed", "outcome_unknown")
 LOSSES = "Holds lost in other ways."
 ACQUIRE_TIME = "Time from asking for a lock to the answer, waiting included."
 RECONNECTIONS = "Connections made again."
-ROUND_TRIP_TIME = "Time from sending a script call to its reply."
+ROUND_TRIP_TIME = "Time from sending a call to its reply."
 BATCH_SIZE = "Operations in one script call."
 BOUNDS_S = (
     *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5),

@@ -1,6 +1,5 @@
 """The Python thread beside each engine. It passes the engine's events on, and never does I/O."""
 
-import atexit
 import logging
 import os
 import uuid
@@ -9,8 +8,10 @@ from typing import Any
 
 from fastlock._background import spawn, spawn_or_run
 from fastlock._core import EventKind, Session, monotonic_ns
+from fastlock._gevent import import_what_hubs_need
 from fastlock._log import log
 from fastlock._metrics.files import claim_files
+from fastlock._service import exiting
 from fastlock._service.callbacks import dispatch_on_lost
 from fastlock._service.runtimes import refuse_unsupported_runtime
 from fastlock._topology.connector import Connector
@@ -22,15 +23,13 @@ from fastlock._workers import make_calls_left
 MIN_SWEEP_INTERVAL_NS = 20 * MS
 LOG_PATIENCE_S = 0.5
 
-_running: set[Session] = set()
-_exiting = False
-
 
 class Supervisor:
     """Has no reference to the client, which can therefore be dropped."""
 
     def __init__(self, settings: Settings) -> None:
         refuse_unsupported_runtime()
+        import_what_hubs_need()
         # Ctrl-C can interrupt this constructor after the thread has started. Whichever of the two
         # pops this entry is the one that must finish the session.
         self._unclaimed = {"session": True}
@@ -65,12 +64,12 @@ class Supervisor:
         # Ended owners are looked for twice per renewal, so each gets one more renewal at most.
         self._sweep_interval_ns = max(MIN_SWEEP_INTERVAL_NS, settings.watchdog_lease_ms * MS // 6)
         self._sweep_ns = 0
-        _running.add(self.session)
+        exiting.running.add(self.session)
         spawn(self._run, lasting=True)
 
     def _run(self) -> None:
         if self._unclaimed.pop("session", False):
-            while self.session in _running:
+            while self.session in exiting.running:
                 _attempt("supervise its client", self._take_turn)
 
     def _take_turn(self) -> None:
@@ -80,7 +79,7 @@ class Supervisor:
             self.session.drop_ended_owners()
         make_calls_left()
         due_ns = self._sweep_ns
-        if not _exiting:
+        if not exiting.has_begun:
             due_ns = min(due_ns, self._connector.tick(monotonic_ns()))
         for kind, details in self.session.take_events(max(0, due_ns - monotonic_ns())):
             _attempt(f"handle {kind.name}", self._handle, kind, *details)
@@ -99,7 +98,7 @@ class Supervisor:
                 )
             case EventKind.HOLD_OVERDUE:
                 log.warning("lock %r has reached max_hold, so it is left to expire", details[0])
-            case EventKind.CONNECT if self._encrypted and _exiting:
+            case EventKind.CONNECT if self._encrypted and exiting.has_begun:
                 pass  # The process is exiting, so no new thread may enter OpenSSL.
             case EventKind.CONNECT:
                 spawn_or_run(connector.connect, *details[:3])
@@ -127,7 +126,7 @@ class Supervisor:
         if hasattr(self, "_connector"):
             self._connector.close()
         if hasattr(self, "session"):
-            _running.discard(self.session)
+            exiting.running.discard(self.session)
             self.session.finish_closing()
 
 
@@ -137,14 +136,3 @@ def _attempt(what: str, step: Callable[..., None], *arguments: Any) -> None:
         step(*arguments)
     except BaseException:
         log.exception("fastlock could not %s", what)
-
-
-@atexit.register
-def _prepare_for_exit() -> None:
-    global _exiting
-    for session in list(_running):
-        session.prepare_for_exit()
-    _exiting = True
-
-
-os.register_at_fork(after_in_child=_running.clear)

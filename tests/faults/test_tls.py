@@ -1,3 +1,5 @@
+import _ssl
+
 import pytest
 import redis.asyncio
 
@@ -69,10 +71,27 @@ def test_no_client_certificate_or_no_tls_is_unavailable(form, server, connect):
 PATCHES = {"threads": "", "gevent": "from gevent import monkey; monkey.patch_all()"}
 
 
+@pytest.mark.skipif(not hasattr(_ssl, "__file__"), reason="its OpenSSL cannot be called directly")
 @pytest.mark.parametrize("patch", PATCHES)
-def test_a_holder_that_keeps_the_gil_past_its_lease_is_told(patch, server):
+def test_renewal_needs_no_gil(patch, server):
     source = f"""
         {PATCHES[patch]}
+        import ctypes, sys, fastlock
+        client = fastlock.Client(sys.argv[1], watchdog_lease=1.5)
+        holds = client.try_lock_many(f"job:{{number}}" for number in range(2000))
+        ctypes.PyDLL(None).usleep(2_000_000)
+        print(all(hold.held for hold in holds))
+        client.unlock_many(holds)
+    """
+    assert output_of(source, server.url) == ["True"]
+
+
+@pytest.mark.parametrize("patch", PATCHES)
+def test_where_it_does_a_holder_that_keeps_the_gil_is_told(patch, server):
+    source = f"""
+        {PATCHES[patch]}
+        import _ssl
+        vars(_ssl).pop("__file__", None)  # As when it is built into the interpreter.
         import ctypes, logging, sys, time, fastlock
         logging.disable(logging.WARNING)
         client, told = fastlock.Client(sys.argv[1], watchdog_lease=1.5), []

@@ -42,14 +42,16 @@ def test_any_takes_each_stripe_once_and_then_none(client, rival, admin, stripes)
     assert admin.keys() == []
 
 
-def test_any_finds_the_last_free_stripe_in_one_round_trip(server, connect, rival):
+def test_any_tries_one_stripe_and_then_all_in_one_round_trip(server, connect, rival):
     with Proxy(server.port) as proxy:
         stock = connect(proxy.url).get_striped_lock("stock", 64)
         stock.try_lock_any().unlock()
+        sent = {part for one in proxy.commands for part in one.args if part.startswith(b"stock:")}
+        assert len(sent) == 1
         assert all(rival.try_lock_many(f"stock:segment{n}" for n in range(64) if n != 17))
         proxy.commands.clear()
         with stock.try_lock_any() as hold:
-            assert (hold.stripe, proxy.round_trips("segment")) == (17, 1)
+            assert hold.stripe == 17 and proxy.round_trips("segment") <= 2
 
 
 def test_any_writes_one_stripe_and_spreads_the_load(client, admin):

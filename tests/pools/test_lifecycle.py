@@ -217,6 +217,7 @@ def test_a_client_frees_its_threads_sockets_and_memory(server, rival, ending):
         def resources():
             return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
 
+        fastlock.Client().get_lock("has its kind linked")
         before, allocations = resources(), count_allocations()
         for _ in range(10):
             use()

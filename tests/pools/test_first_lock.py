@@ -1,0 +1,39 @@
+"""What a new process pays before it has its first lock."""
+
+import pytest
+
+from tests.support.programs import run_program
+from tests.support.proxy import Proxy
+from tests.support.relay import Relay
+
+
+def test_each_connection_asks_everything_at_once(server, connect):
+    with Proxy(server.port) as proxy:
+        with connect(proxy.url, timeout=30).get_lock("job"):
+            # One for each of two connections; and on a new server, two for the script.
+            assert proxy.round_trips(b"SETNAME") == proxy.round_trips(b"job") == 2
+            first_reads = {command.read for command in proxy.commands if b"SETNAME" in command.args}
+        assert {one.read for one in proxy.commands if one.args == [b"INFO"]} <= first_reads
+
+
+def test_it_succeeds_from_far_away(server, connect):
+    with Relay(server.port) as relay:
+        relay.delay(0.4)
+        assert connect(f"redis://127.0.0.1:{relay.port}").get_lock("job").try_lock(lease=60)
+
+
+@pytest.mark.alone
+def test_it_succeeds_beside_threads_that_keep_the_gil_past_the_timeout(server):
+    source = """
+        import sys, threading, fastlock
+        def compute():
+            while not done:
+                pass
+        done, client = False, fastlock.Client(timeout=0.6)
+        lock = client.get_lock("job")
+        sys.setswitchinterval(0.02)
+        threading.Thread(target=compute, daemon=True).start()
+        hold, done = lock.try_lock(), True
+        print(hold.held)
+        """
+    assert run_program(source, server.url) == "True"
