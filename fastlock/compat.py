@@ -10,7 +10,7 @@ import redis.asyncio.lock
 import redis.lock
 
 from fastlock._compatible import BaseCompatibleLock, refuse_token
-from fastlock._core import acquire_job, run_awaited, run_blocking
+from fastlock._core import acquire_job, await_acquisition, run_awaited, run_blocking
 from fastlock._errors import FastlockError
 from fastlock._kinds.plans import Plan
 from fastlock._shared import close
@@ -118,7 +118,7 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
             refuse_token()
         options = self._acquire_options(blocking, blocking_timeout)
         try:
-            hold = await run_awaited(acquire_job(self._target, options))
+            hold = await await_acquisition(self._target, options)
         except FastlockError as error:
             hold = await run_awaited(self._after_error(error, options, sleep))
         if hold is not None:

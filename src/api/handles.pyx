@@ -1,7 +1,8 @@
 cimport cython
 
 from fastlock._core.base.platform cimport NEVER
-from fastlock._core.runtime.cpython cimport asyncio_module, calling_frame, current_task
+from fastlock._core.runtime.cpython cimport asyncio_module, calling_frame
+from fastlock._core.runtime.owner cimport running_task
 from fastlock._core.runtime.threads cimport run_blocking
 from fastlock._core.runtime.tasks cimport run_awaited
 from fastlock._core.api.options cimport lease_ms
@@ -125,7 +126,7 @@ cdef class AsyncHold(BaseHold):
         return run_awaited(job)
 
     async def __aenter__(self):
-        self.enter_async(current_task(), False)
+        self.enter_async(running_task(), False)
         self.note_block(calling_frame())
         return self
 

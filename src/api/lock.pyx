@@ -1,7 +1,7 @@
 cimport cython
 
-from fastlock._core.runtime.cpython cimport calling_frame, current_task
-from fastlock._core.runtime.owner cimport Owner, current_owner
+from fastlock._core.runtime.cpython cimport calling_frame
+from fastlock._core.runtime.owner cimport Owner, current_owner, running_task
 from fastlock._core.runtime.job cimport Job
 from fastlock._core.runtime.threads cimport run_blocking
 from fastlock._core.runtime.tasks cimport READY, make_resumable, run_awaited
@@ -146,7 +146,7 @@ cdef class Acquisition(Operation):
         cdef Owner owner = self.options.owner
         if self.block_of is not None and owner.is_task and owner.runner != NULL:
             return owner.runner_ref()  # `async with lock` has just looked it up.
-        return current_task()
+        return running_task()
 
     cdef object outcome(self, object hold):
         if self.enters:

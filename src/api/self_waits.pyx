@@ -3,8 +3,8 @@ cimport cython
 from fastlock._core.base.platform cimport NEVER, clock_ns
 from fastlock._core.base.buffer cimport Buffer, buffer_free
 from fastlock._core.engine.engine cimport grant_acquired_ns, put_holding_levels
-from fastlock._core.runtime.cpython cimport calling_frame, current_task
-from fastlock._core.runtime.owner cimport Owner, current_owner
+from fastlock._core.runtime.cpython cimport calling_frame
+from fastlock._core.runtime.owner cimport Owner, current_owner, running_task
 from fastlock._core.api.levels cimport Level
 from fastlock._core.api.session cimport running_sessions
 from fastlock._core.api.hold cimport BaseHold
@@ -55,7 +55,7 @@ cdef bint is_waiting_frame(object wanted, bint awaited) except -1:
     """Whether the frame cannot go on until this call returns. Those below a task can."""
     outermost = None
     if awaited:
-        task = current_task()
+        task = running_task()
         outermost = None if task is None else getattr(task.get_coro(), "cr_frame", None)
         if outermost is None:
             return False

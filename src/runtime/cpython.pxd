@@ -30,7 +30,7 @@ cdef inline dict thread_storage():
 cdef object running_loop()
 
 # The next two import asyncio, which a program that never awaits a lock need not wait for.
-cdef object current_task(object loop=*)
+cdef object current_task(object loop)
 
 cdef object asyncio_module()
 

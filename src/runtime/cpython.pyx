@@ -23,7 +23,7 @@ cdef object asyncio_module():
     return asyncio
 
 
-cdef object current_task(object loop=None):
+cdef object current_task(object loop):
     global get_current_task
     if get_current_task is None:
         get_current_task = asyncio_module().current_task

@@ -41,3 +41,6 @@ cpdef Owner current_owner()
 @cython.final
 cdef class scope:
     cdef Owner owner
+
+# The running asyncio task, or None.
+cdef object running_task()

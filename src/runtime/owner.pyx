@@ -84,13 +84,15 @@ cdef void forget_resumption() noexcept nogil:
     resumption().context = NULL
 
 
-cdef object current_runner():
+cdef object running_task():
     cdef Resumption* resumed = resumption()
     loop = <object>resumed.loop if resumed.context == running_context() else running_loop()
-    if loop is not None:
-        task = current_task(loop)
-        if task is not None:
-            return task
+    return None if loop is None else current_task(loop)
+
+
+cdef object current_runner():
+    if (task := running_task()) is not None:
+        return task
     greenlets = loaded_modules.get("greenlet")
     getcurrent = None if greenlets is None else getattr(greenlets, "getcurrent", None)
     if getcurrent is not None:
