@@ -47,7 +47,7 @@ class _NameFormatter(Formatter):
 
 
 def _namer(
-    template: str, placeholders: set[str], signature: inspect.Signature
+    template: str, placeholders: set[str], signature: inspect.Signature, checks_arguments: bool
 ) -> Callable[[tuple[Any, ...], dict[str, Any]], str]:
     """Binding a signature costs more than a lock does, so the usual calls go without."""
 
@@ -72,7 +72,7 @@ def _namer(
         if one.name in placeholders and one.kind is one.POSITIONAL_OR_KEYWORD
     ]
     is_simple = len(wanted) == len(placeholders) and not re.search(r"{[^}]*[.\[]", template)
-    return name_of if is_simple else name_of_any
+    return name_of if is_simple and not checks_arguments else name_of_any
 
 
 def _refuse_coroutine(result: Any) -> Any:
@@ -118,7 +118,8 @@ def exclusive(
         if inspect.iscoroutinefunction(on_busy) and not awaited:
             raise TypeError("on_busy can be async only if the function is")
 
-        name_of = _namer(template, placeholders, signature)
+        # A call with wrong arguments must not keep the name for min_hold.
+        name_of = _namer(template, placeholders, signature, min_hold is not None)
         options = partial(make_options, awaited, *terms)
 
         def run_plain(*args: Any, **kwargs: Any) -> Any:

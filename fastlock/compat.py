@@ -10,7 +10,7 @@ import redis.asyncio.lock
 import redis.lock
 
 from fastlock._compatible import BaseCompatibleLock, refuse_token
-from fastlock._core import acquire_job, await_acquisition, run_awaited, run_blocking
+from fastlock._core import acquire_job, await_acquisition, quiet_release, run_awaited, run_blocking
 from fastlock._errors import FastlockError
 from fastlock._kinds.plans import Plan
 from fastlock._shared import close
@@ -128,7 +128,11 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
     async def release(self) -> None:
         local = self.local
         if local.extension is not None:
-            await self._await_turn()
+            try:
+                await self._await_turn()
+            except asyncio.CancelledError:  # A release goes on without its caller.
+                local.extension.add_done_callback(self._release_unawaited)
+                raise
         if (hold := local.hold) is None:
             raise self._unheld_error("release")
         try:
@@ -137,6 +141,11 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
             self._fail_release(hold, error)
         if local.hold is hold:
             local.hold = None
+
+    def _release_unawaited(self, _: object) -> None:
+        hold, self.local.hold = self.local.hold, None
+        if hold is not None:
+            quiet_release(hold).abandon()
 
     async def locked(self) -> bool:
         return bool(await run_awaited(self._translated(self._locked())))

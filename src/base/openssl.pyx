@@ -1,6 +1,8 @@
 from libc.limits cimport INT_MAX
 from posix.dlfcn cimport RTLD_LAZY, dlopen, dlsym
 
+from fastlock._core.base.platform cimport hold_back_sigpipe, restore_sigpipe, sigset_t
+
 ctypedef int (*Transfer)(void* ssl, char* data, int size) noexcept nogil
 ctypedef int (*GetError)(void* ssl, int result) noexcept nogil
 ctypedef void (*ClearErrors)() noexcept nogil
@@ -30,7 +32,10 @@ cdef bint openssl_find(const char* module_path, unsigned long version) noexcept:
 
 cdef ssize_t transfer(Transfer move, void* ssl, char* data, size_t size) noexcept nogil:
     clear_errors()  # They are kept by thread, and one of the caller's own would be taken for ours.
+    cdef sigset_t signals
+    hold_back_sigpipe(&signals)  # Even a read can write, to send an alert.
     cdef int moved = move(ssl, data, <int>min(size, <size_t>INT_MAX))
+    restore_sigpipe(&signals, moved <= 0)
     if moved > 0:
         return moved
     cdef int error = get_error(ssl, moved)

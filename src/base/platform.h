@@ -154,6 +154,26 @@ static inline int thread_start(pthread_t *thread, void *(*body)(void *), void *a
     return error;
 }
 
+/* Around a write that cannot pass MSG_NOSIGNAL. If it has failed, its SIGPIPE is discarded. */
+static inline void hold_back_sigpipe(sigset_t *previous) {
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &only, previous);
+}
+
+static inline void restore_sigpipe(sigset_t *previous, int has_failed) {
+    sigset_t signals;
+    int number;
+    if (sigismember(previous, SIGPIPE)) return;
+    if (has_failed && sigpending(&signals) == 0 && sigismember(&signals, SIGPIPE)) {
+        sigemptyset(&signals);
+        sigaddset(&signals, SIGPIPE);
+        sigwait(&signals, &number);
+    }
+    pthread_sigmask(SIG_SETMASK, previous, NULL);
+}
+
 static inline int64_t atomic_read(int64_t *number) {
     return __atomic_load_n(number, __ATOMIC_RELAXED);
 }

@@ -10,6 +10,8 @@ cdef extern from "platform.h" nogil:
         pass
     ctypedef struct pthread_t:
         pass
+    ctypedef struct sigset_t:
+        pass
     struct pollfd:
         int fd
         short events
@@ -30,6 +32,8 @@ cdef extern from "platform.h" nogil:
     bint let_receive_wait(int fd, int timeout_ms)
     void mutex_init(pthread_mutex_t* mutex)
     int thread_start(pthread_t* thread, void* (*body)(void*) noexcept nogil, void* argument)
+    void hold_back_sigpipe(sigset_t* previous)
+    void restore_sigpipe(sigset_t* previous, bint has_failed)
     bint atomic_replace(int64_t* number, int64_t expected, int64_t value)
     int64_t atomic_read(int64_t* number)
     int64_t atomic_add(int64_t* number, int64_t amount)

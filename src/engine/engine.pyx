@@ -14,9 +14,9 @@ from fastlock._core.base.table cimport table_init
 from fastlock._core.base.buffer cimport buffer_free, put
 from fastlock._core.base.wakeup cimport thread_queue, wakeup_signal
 from fastlock._core.engine.types cimport (
-    ACQUIRE, AWAIT_CLOSE, CLIENT_ID_BYTES, COMMANDING, COMMIT, DETACH, EXECUTE, EXTEND, IN_FLIGHT,
-    JOINED, LISTENING, PENDING, PROBLEM_BYTES, PROCESS_BYTES, READ, REENTER, RENEWING, STOPPED,
-    Connection, Subscription, engine_lock, engine_unlock,
+    ACQUIRE, AWAIT_CLOSE, CLIENT_ID_BYTES, COMMANDING, COMMIT, DETACH, EXECUTE, EXTEND, JOINED,
+    LISTENING, PENDING, PROBLEM_BYTES, PROCESS_BYTES, READ, REENTER, RENEWING, STOPPED, Connection,
+    Subscription, engine_lock, engine_unlock,
 )
 from fastlock._core.engine.keys cimport put_own_field
 from fastlock._core.engine.names cimport details_of, grant_new, grant_unref, name_copy, name_find
@@ -430,7 +430,6 @@ cdef void withdraw_request(Request* request) noexcept nogil:
         give_back(engine, request.grant, 0)
     elif request.outcome == DONE and request.verb == DETACH:
         give_back_ticket(engine, request)
-    engine.wakeup_needed |= request.state == IN_FLIGHT  # Its reply may have been left to a loop.
     drop_caller(engine, request)
     engine_unlock(engine)
 

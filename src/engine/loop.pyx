@@ -82,8 +82,7 @@ cdef void serve_connection(Engine* engine, Connection* conn, Watched* watched) n
             conn.borrower_fd = -1
             exchange(engine, conn, SEND)
     cdef bint is_owed = conn.pending_replies.size and conn.borrower_fd < 0
-    if conn.borrower_fd >= 0:
-        engine.ticking_until_ns = max(engine.ticking_until_ns, conn.lent_until_ns + MS)
+    engine.has_loan |= conn.borrower_fd >= 0
     if conn.role == LISTENING and conn.fd >= 0 and is_lent(engine, conn):
         engine.unwatched_conn = conn
         if conn.output.size:
@@ -107,7 +106,7 @@ cdef int sleep_time_ms(Engine* engine) noexcept nogil:
     if (engine.wakeup_needed or engine.conn_with_work != NULL or engine.has_batches_due
             or engine.wheel.sweeping != NULL):
         return 0
-    if engine.phase == DRAINING or engine.now_ns < engine.ticking_until_ns:
+    if engine.phase == DRAINING or engine.has_loan or engine.now_ns < engine.ticking_until_ns:
         return 1
     # poll does not count suspend, after which holders must soon be told.
     return -1 if engine.alarm_ms == NEVER else min(1000, max(0, engine.alarm_ms - now_ms))
@@ -119,7 +118,7 @@ cdef void run_once(Engine* engine, Watched* watched) noexcept nogil:
     fire_timers(engine, MAX_TIMERS_AT_ONCE)
     if engine.now_ns >= engine.coalesce_until_ns:
         end_coalescing(engine)
-    engine.wakeup_needed = engine.has_batches_due = False
+    engine.wakeup_needed = engine.has_batches_due = engine.has_loan = False
     engine.conn_with_work = engine.unwatched_conn = NULL
     watched.fds.size = watched.conns.size = 0
     watch(watched, engine.wakeup_fds[0], POLLIN, NULL)
@@ -134,6 +133,7 @@ cdef void run_once(Engine* engine, Watched* watched) noexcept nogil:
     cdef int count = watched.fds.size // sizeof(pollfd)
     cdef int timeout_ms = sleep_time_ms(engine)
     engine.sleeping = timeout_ms != 0
+    engine.sleeps_briefly = timeout_ms == 1
     engine_unlock(engine)
     poll(fds, count, timeout_ms)
     if fds[0].revents:

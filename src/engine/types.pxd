@@ -436,6 +436,8 @@ cdef struct Engine:
     pthread_t exiting_thread  # Runs the exit handlers.
 
     bint sleeping
+    bint sleeps_briefly  # For a millisecond at most.
+    bint has_loan  # It has found a connection lent to an event loop, in this turn.
     int64_t wakers  # Atomic: threads that use wakeup_fds or reader_queue, which stay open.
     bint wakeup_needed  # The thread has something new to look at.
     int64_t alarm_ms  # The thread looks at the wheel no later than this.
@@ -444,7 +446,7 @@ cdef struct Engine:
     bint coalescing  # The caller now submitting knows that more callers are about to.
     int coalesced  # Commands held back for them.
     int64_t coalesce_until_ns
-    int64_t ticking_until_ns  # The thread wakes every millisecond, to end that or a loan.
+    int64_t ticking_until_ns  # The thread wakes every millisecond, to enforce that limit.
     void* countdown_grant  # NULL, or the one that `countdown_fd` runs for. Only compared.
     bint owes_wake  # Must call wake_threads after unlocking.
 

@@ -86,18 +86,11 @@ def test_from_a_url_and_from_cluster_objects_with_the_least_acl(cluster, connect
 
 @pytest.mark.parametrize("name", ODD_NAMES)
 def test_any_name_works_for_the_plain_lock(name, cluster, client, rival):
-    def redirected():
-        reports = (node.redis().info("commandstats") for node in cluster.nodes)
-        calls = {"cmdstat_evalsha", "cmdstat_hdel"}
-        return sum(
-            report[call]["rejected_calls"] for report in reports for call in calls & report.keys()
-        )
-
-    before = redirected()
     exercise("plain", client, rival, name)
     with client.get_lock(name):
         assert ask(cluster.master_of(name), "EXISTS", name)
-    assert redirected() == before
+    for node in cluster.nodes:  # No request was redirected, or a release would have been too.
+        assert not node.redis().info("commandstats").get("cmdstat_hdel", {}).get("rejected_calls")
 
 
 @pytest.mark.parametrize("kind", ["fenced", "fair", "read", "write"])

@@ -156,3 +156,21 @@ def test_the_interpreter_exits_cleanly_in_mid_handshake(server, delay_s):
         time.sleep(float(sys.argv[2]))
     """
     assert output_of(source, server.url, delay_s) == []
+
+
+def test_a_broken_connection_raises_no_sigpipe(server):
+    source = """
+        import os, signal, socket, sys, fastlock
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        lock = fastlock.Client(sys.argv[1]).get_lock("job")
+        for _ in range(5):
+            with lock:
+                for fd in range(3, 64):
+                    try:
+                        with socket.socket(fileno=os.dup(fd)) as connection:
+                            connection.shutdown(socket.SHUT_WR)
+                    except OSError:
+                        pass
+        print(lock.is_locked())
+    """
+    assert output_of(source, server.url) == ["False"]

@@ -184,3 +184,16 @@ def test_a_shortening_that_fails_says_that_the_lock_is_gone(admin):
     with pytest.raises(LockNotOwnedError, match="given up"):
         lock.extend(60, replace_ttl=True)
     assert not lock.owned()
+
+
+def test_a_release_that_is_cancelled_behind_an_extension_goes_on(server, admin):
+    async def main():
+        lock = redis.asyncio.from_url(server.url).lock("job", timeout=600, lock_class=AsyncLock)
+        assert await lock.acquire()
+        extension, release = map(asyncio.create_task, (lock.extend(60, True), lock.release()))
+        await asyncio.sleep(0)
+        release.cancel()
+        await extension
+        await asyncio.to_thread(wait_until, lambda: not admin.exists("job"))
+
+    asyncio.run(main())

@@ -162,3 +162,10 @@ def test_a_call_that_would_not_be_exclusive_is_refused(client, admin):
     with pytest.raises(TypeError, match="returned a coroutine"):
         client.exclusive("job")(lambda: asyncio.sleep(0))()
     assert admin.keys() == []
+
+
+def test_a_call_with_wrong_arguments_does_not_keep_the_name(client):
+    guarded = client.exclusive("sync:{user}", min_hold=600)(lambda user, since: since)
+    with pytest.raises(TypeError):
+        guarded(1)
+    assert guarded(1, "today") == "today"

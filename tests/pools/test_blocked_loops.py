@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import time
 
 import pytest
 
@@ -123,5 +124,17 @@ def test_of_many_tries_for_one_name_in_one_batch_one_wins(server):
 
         holds = await asyncio.gather(*map(try_after_others, range(40)))
         assert sorted(hold.name for hold in holds if hold) == [f"job:{one}" for one in range(4)]
+
+    on_a_warm_client(server, body)
+
+
+def test_an_extension_counts_though_its_loop_is_blocked_past_the_old_lease(server):
+    async def body(client):
+        hold = await client.get_lock("job").lock(lease=0.9)
+        old_end_s = time.monotonic() + 0.9
+        task = await under_way(hold.extend(lease=60))
+        wait_until(lambda: time.monotonic() > old_end_s)
+        await task
+        assert hold.remaining > 30
 
     on_a_warm_client(server, body)

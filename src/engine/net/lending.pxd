@@ -2,8 +2,8 @@
 #
 # It writes the batch itself, and has its watcher report the reply. The command connection is then
 # lent to it, and the engine's thread does not poll that. A loop can be blocked at any time, so:
-# - the engine's thread takes the connection back when it has something to write there, or when it
-#   wakes and finds that the loop has left it alone for a moment;
+# - the engine's thread wakes every millisecond meanwhile. It takes the connection back once the
+#   loop has left it alone for two, or when it has something to write there;
 # - it then reads what has come, before any timer can fire for the lack of it;
 # - nothing is lent while anybody waits for a lock, whose turn could hang on a reply.
 #

@@ -13,6 +13,7 @@ cdef inline Connection* commanding(Engine* engine, int node) noexcept nogil:
 
 
 cdef inline void lend(Engine* engine, Connection* conn, int watcher_fd) noexcept nogil:
+    engine.wakeup_needed |= not (engine.sleeping and engine.sleeps_briefly)
     conn.borrower_fd = watcher_fd
     conn.lent_until_ns = engine.now_ns + LENT_NS
 
@@ -26,7 +27,6 @@ cdef void send_and_watch(Engine* engine, Connection* conn, int watcher_fd) noexc
     if is_usable(engine, conn):
         fill_output(engine, conn)
         if conn.output.size:
-            lend(engine, conn, watcher_fd)  # Already, so that the engine's thread sleeps briefly.
             exchange(engine, conn, SEND)
     if (not is_usable(engine, conn) or conn.output.size
             or (list_first(&conn.queue) != NULL and not engine.coalesced)):
@@ -66,7 +66,6 @@ cdef bint read_from_loop(Engine* engine, int watcher_fd, int* ready_fds, int cou
         for index in range(count):
             if conn.borrower_fd == watcher_fd and conn.fd == ready_fds[index]:
                 if is_usable(engine, conn):
-                    lend(engine, conn, watcher_fd)
                     exchange(engine, conn, RECEIVE)
                 send_and_watch(engine, conn, watcher_fd)
         is_any_lent |= conn.borrower_fd == watcher_fd
