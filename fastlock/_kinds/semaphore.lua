@@ -28,12 +28,12 @@ end
 -- A caller that does not know the number of permits gives 0, and so makes no counter.
 local function set_free(op, free)
   op.free = free
-  if not op.is_new or op.permits ~= '0' then call('set', op.name, free .. '', 'keepttl') end
+  if not op.is_new or op.permits ~= '0' then call('set', op.name, digits(free), 'keepttl') end
 end
 
 -- Java's waiters never poll, and cannot take a negative number.
 local function announce_free(op)
-  return op.free > 0 and announce(op.channel, op.free .. '', mode) or 0
+  return op.free > 0 and announce(op.channel, digits(op.free), mode) or 0
 end
 
 local function last_expiry_ms(op)

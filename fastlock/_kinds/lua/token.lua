@@ -1,12 +1,14 @@
 -- Shared by the scripts that make a new holder.
 
--- Lua's own conversion keeps only 14 digits.
+local texts = {}
+
+-- Lua's own conversion keeps only 14 digits. It is slow too, and a call's operations need the same.
 local function digits(number)
-  return string.format('%.0f', number)
+  texts[number] = texts[number] or string.format('%.0f', number)
+  return texts[number]
 end
 
 local clock_us
-local clock_digits
 
 -- The answer for a new holder: its token, or 1 if the lock has no token key. A counter that was
 -- lost starts again from the clock, which is ahead of every earlier token.
@@ -18,9 +20,9 @@ local function next_token(key, ttl_ms)
   if not clock_us then
     local time = call('time')
     clock_us = time[1] * 1000000 + time[2]
-    clock_digits = digits(clock_us)
   end
-  local text = last < clock_us and clock_digits or digits(last + 1)
+  local token = last < clock_us and clock_us or last + 1
+  local text = digits(token)
   if ttl_ms == '0' then call('set', key, text) else call('set', key, text, 'px', ttl_ms) end
-  return last < clock_us and clock_us or last + 1
+  return token
 end
