@@ -18,6 +18,7 @@ from fastlock._types import Command
 PROBE_COUNT = 64
 PROBE_SCRIPT = "return redis.call('info', 'server'):match('run_id:(%x+)')"
 PROBE_STEM = b"fastlock-probe"
+HANG_UP_TRIALS = 3  # A server that was taken for a proxy would not be asked about its replicas.
 
 _random = random.Random()  # Asking the system for each key would let go of the GIL as often.
 os.register_at_fork(after_in_child=_random.seed)
@@ -60,14 +61,20 @@ def shake_hands(
     ask = partial(_ask_info, endpoint, timeout_s, name, _probes(prefix, probe_count))
     with suppress(HungUp):
         return ask()
-    # A server that is restarting hangs up too, but not right after it has answered a script.
+    if all(_hangs_up_on_info(endpoint, timeout_s) for _ in range(HANG_UP_TRIALS)):
+        return Handshake(DirectConnection(endpoint, timeout_s), ServerInfo(), hangs_up=True)
+    return ask()
+
+
+def _hangs_up_on_info(endpoint: Endpoint, timeout_s: float) -> bool:
+    """A server that is restarting hangs up too, but seldom right after it has answered a script."""
     with DirectConnection(endpoint, timeout_s) as connection:
         connection.pipeline(_probes(b"", 1))
         try:
             connection.pipeline([("INFO",)])
         except HungUp:
-            return Handshake(DirectConnection(endpoint, timeout_s), ServerInfo(), hangs_up=True)
-    return ask()
+            return True
+    return False
 
 
 def _ask_info(endpoint: Endpoint, timeout_s: float, name: str, probes: list[Command]) -> Handshake:

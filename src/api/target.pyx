@@ -80,7 +80,7 @@ cdef class ClientCore:
                     self.started = session
 
     cpdef int _group_of(self, str name) except -1:
-        for index, (group, stem) in enumerate(self.groups, 1):
+        for index, (group, stem) in enumerate(self.groups or (), 1):
             if name.startswith(<str>stem) or name == group:
                 return index
         return 0

@@ -86,11 +86,15 @@ def test_from_a_url_and_from_cluster_objects_with_the_least_acl(cluster, connect
 
 @pytest.mark.parametrize("name", ODD_NAMES)
 def test_any_name_works_for_the_plain_lock(name, cluster, client, rival):
+    def redirected_releases():
+        reports = (node.redis().info("commandstats") for node in cluster.nodes)
+        return sum(report.get("cmdstat_hdel", {}).get("rejected_calls", 0) for report in reports)
+
     exercise("plain", client, rival, name)
+    before = redirected_releases()
     with client.get_lock(name):
         assert ask(cluster.master_of(name), "EXISTS", name)
-    for node in cluster.nodes:  # No request was redirected, or a release would have been too.
-        assert not node.redis().info("commandstats").get("cmdstat_hdel", {}).get("rejected_calls")
+    assert redirected_releases() == before
 
 
 @pytest.mark.parametrize("kind", ["fenced", "fair", "read", "write"])

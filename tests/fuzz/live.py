@@ -19,7 +19,7 @@ from tests.support.programs import in_thread
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
-_TARGETS = ("EVAL",) * 8 + ("SUBSCRIBE", "replication")
+_TARGETS = ("EVAL",) * 8 + ("HDEL", "PUBLISH", "SUBSCRIBE", "replication")
 _CASES_PER_CLIENT = 8
 
 
@@ -97,6 +97,9 @@ def cases(random):
     names = (f"fuzz:{number}" for number in itertools.count())
     options = {"timeout": 0.15, "retry_interval": 0.005, "watchdog_lease": 0.3}
     with RedisServer() as server, server.redis() as admin, Proxy(server.port) as proxy:
+        unused = fastlock.Client(proxy.url)
+        for link_kind in (unused.get_lock, unused.get_fair_lock, unused.get_read_write_lock):
+            link_kind("a kind's scripts are made once, and kept")
         # The first client of a process leaves one block, the list of descriptors.
         blocks = _collected_blocks() + 1
         while True:

@@ -37,3 +37,11 @@ def test_it_succeeds_beside_threads_that_keep_the_gil_past_the_timeout(server):
         print(hold.held)
         """
     assert run_program(source, server.url) == "True"
+
+
+def test_a_few_cut_connections_do_not_make_a_server_look_like_a_proxy(server, connect):
+    with Proxy(server.port) as proxy:
+        for _ in range(4):
+            proxy.swallow_reply(b"INFO")
+        with connect(proxy.url, timeout=30).get_lock("job") as hold:
+            assert hold.execute("INCR", "count") == 1
