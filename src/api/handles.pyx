@@ -7,7 +7,7 @@ from fastlock._core.runtime.threads cimport run_blocking
 from fastlock._core.runtime.tasks cimport run_awaited
 from fastlock._core.api.options cimport lease_ms
 from fastlock._core.api.hold cimport Extras
-from fastlock._core.api.release cimport Extend, Release, enter_block, exit_job, release_of
+from fastlock._core.api.release cimport Extend, Release, discard, enter_block, exit_job, release_of
 from fastlock._core.api.guarded cimport run_commands
 from fastlock._core.api.ending cimport AwaitEnd, Detach
 
@@ -101,6 +101,12 @@ cdef class AsyncHold(BaseHold):
         return run_awaited(AwaitEnd(self, timeout))
 
     cdef enter_async(self, object task, bint just_won):
+        if task is None and not self.get_extras().spares_body:
+            discard(self)
+            raise RuntimeError(
+                "`async with` a lock needs a task to cancel on a loss, and asyncio knows of none, "
+                "as with nest_asyncio on Python 3.14: pass cancel_on_lost=False"
+            )
         if not self.get_extras().spares_body:
             self.extras.earlier_cancellations = task.cancelling()
             self.extras.task = task

@@ -281,3 +281,14 @@ def test_an_exit_without_an_entry_is_refused(run, client):
                 acquisition.__aexit__(None, None, None)
 
     run(main())
+
+
+def test_a_block_outside_any_task_is_refused_and_gives_the_lock_back(server, admin):
+    async def main():
+        async with fastlock.asyncio.Client(server.url) as client:
+            hold = await client.get_lock("job").lock()
+            with pytest.raises(RuntimeError, match="needs a task"):
+                await asyncio.to_thread(hold.__aenter__().send, None)
+            wait_until(lambda: not admin.exists("job"))
+
+    asyncio.run(main())

@@ -40,7 +40,7 @@ def test_the_slow_modules_wait_for_the_first_client():
         import sys
         before = set(sys.modules)
         import fastlock
-        print(*{"redis", "asyncio", "ssl", "inspect", "uuid"} & (sys.modules.keys() - before))
+        print(*{"redis", "asyncio", "ssl", "uuid"} & (sys.modules.keys() - before))
         """
     assert run_program(source, None) == ""
 

@@ -1,5 +1,7 @@
 """Libraries that change how Python runs either work, or are refused by name."""
 
+import sys
+
 import pytest
 
 from tests.support.programs import run_program
@@ -28,6 +30,7 @@ def test_eventlet_is_refused_once_it_has_patched(server, admin, used_before):
     assert not admin.keys()
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 14), reason="there it breaks asyncio.current_task")
 @pytest.mark.parametrize("applied", ["first", "inside a task"])
 def test_nest_asyncio(server, admin, applied):
     run_program(

@@ -6,7 +6,7 @@ from redis import RedisError
 
 from fastlock.testing import RedisServer
 from tests.chaos.callers import NAMES
-from tests.chaos.stages.base import Stage
+from tests.chaos.stages.base import ON_TOPOLOGY, Stage
 from tests.faults.tools import frozen
 from tests.support.replication import REPLICATION_OPTIONS, Replicated, ask, replica_acknowledges
 from tests.support.waiting import wait_until
@@ -87,9 +87,14 @@ class ReplicatedStage(StageWithReplicas):
     def swap_roles(self):
         """A planned failover and another back. Between them, writes get READONLY."""
         master, replica = self.some_master(), self.topology.replica
-        _hand_over(master, replica)
-        self.linger(0.3)
-        _hand_over(replica, master)
+        periods = []
+        with self.recorded(periods, names=ON_TOPOLOGY):
+            _hand_over(master, replica)
+            self.linger(0.3)
+            _hand_over(replica, master)
+        # Holds outlast two thirds of a lease, and clients need some of that to come back.
+        if periods[0].end_ns - periods[0].start_ns > 0.55 * self.lease_s * 1e9:
+            self.history.outages += periods
         self.topology.wait_healthy()
 
 
