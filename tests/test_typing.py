@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import redis
 
 import fastlock
 from tests.operate.command import ROOT
@@ -42,6 +43,7 @@ def blocking() -> fastlock.Hold:
 """
 
 
+@pytest.mark.skipif(redis.VERSION < (8,), reason="the examples need redis-py 8's annotations")
 @pytest.mark.parametrize("checker", ["mypy", "pyright"])
 def test_the_examples_pass(checker, tmp_path):
     (uses := tmp_path / "uses.py").write_text(USES)

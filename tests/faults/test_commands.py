@@ -81,8 +81,10 @@ def test_what_certainly_did_not_run_is_sent_again(lock, admin, increment):
         admin.script_flush()
         admin.config_set("save", "")
         admin.replicaof("127.0.0.1", 1)
+        admin.config_resetstat()
         result = in_thread(increment, hold)
-        wait_until(lambda: admin.info("errorstats").get("errorstat_READONLY") or result.done())
+        # Redis 6.2 does not count a script's error under READONLY.
+        wait_until(lambda: set(admin.info("errorstats")) - {"errorstat_NOSCRIPT"} or result.done())
         admin.replicaof("NO", "ONE")
         assert result.result(PATIENCE_S) in ONE
     assert admin.get("total") == b"1"

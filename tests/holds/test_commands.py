@@ -146,7 +146,8 @@ def test_the_table_of_commands_agrees_with_the_server(server):
             words = words[:5]
         keys = words[where] if isinstance(where, slice) else where(words)
         if name != b"SPUBLISH":  # Its channel only belongs to a slot as a key does.
-            assert [*map(bytes.decode, keys)] == ask(server, "COMMAND", "GETKEYS", *words), name
+            expected = sorted(ask(server, "COMMAND", "GETKEYS", *words))
+            assert sorted(map(bytes.decode, keys)) == expected, name
         assert writes or "write" not in flags, name
         assert not {"admin", "noscript"} & set(flags) or name.startswith(b"XREAD"), name
         compared += 1

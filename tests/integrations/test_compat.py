@@ -16,6 +16,7 @@ from redis.exceptions import LockNotOwnedError
 from fastlock import _shared
 from fastlock.compat import AsyncLock, Lock, close
 from fastlock.testing import RedisServer
+from tests.faults.tools import major_version
 from tests.support.cluster import Cluster
 from tests.support.programs import in_thread
 from tests.support.waiting import wait_until
@@ -176,7 +177,9 @@ def test_a_cancelled_shortening_keeps_the_lock(server, admin):
     assert not admin.exists("job")
 
 
-def test_a_shortening_that_fails_says_that_the_lock_is_gone(admin):
+def test_a_shortening_that_fails_says_that_the_lock_is_gone(server, admin):
+    if major_version(server) < 7:
+        pytest.skip("min-replicas-to-write does not stop a script before Redis 7")
     lock_class = Lock.with_options(timeout=0.2).with_options(retry_interval=0.01)
     lock = admin.lock("job", timeout=600, lock_class=lock_class)
     assert lock.acquire() and lock.extend(0, replace_ttl=True) and admin.pttl("job") > 500_000

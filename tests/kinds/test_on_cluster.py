@@ -81,10 +81,14 @@ def test_a_plain_lock_has_no_helper_keys_so_any_braces_will_do(client, rival):
 def test_a_multi_lock_spans_slots_and_nodes(cluster, client, rival, admin):
     names = [cluster.name_on(node, prefix) for node in cluster.masters() for prefix in "ab"]
     lock = client.get_multi_lock(*names)
+
+    def held_per_node(_=None):
+        return ask_all(cluster, lambda node: len(node.keys("[ab]*")))
+
     with rival.get_lock(names[3]):
         assert lock.try_lock() is None
-        assert sum(ask_all(cluster, lambda node: node.dbsize())) == 1
-        waiter = in_thread(take_and_release, lock, lambda _: ask_all(cluster, lambda n: n.dbsize()))
+        assert sum(held_per_node()) == 1
+        waiter = in_thread(take_and_release, lock, held_per_node)
     assert waiter.result(PATIENCE_S) == [2, 2, 2]
 
 

@@ -285,7 +285,7 @@ def test_an_exit_without_an_entry_is_refused(run, client):
 
 def test_a_block_outside_any_task_is_refused_and_gives_the_lock_back(server, admin):
     async def main():
-        async with fastlock.asyncio.Client(server.url) as client:
+        async with Client(server.url) as client:
             hold = await client.get_lock("job").lock()
             with pytest.raises(RuntimeError, match="needs a task"):
                 await asyncio.to_thread(hold.__aenter__().send, None)

@@ -27,8 +27,14 @@ def ask(server, *command):
 def replica_acknowledges(master, key="replication-probe", *, count=1):
     """Whether a write reaches `count` replicas. INFO calls a replica online before that is so."""
     with master.redis() as client:
-        probe = client.pipeline(transaction=False).set(key, 1).delete(key)
-        return probe.execute_command("WAIT", count, 100).execute()[-1] >= count
+
+        def acknowledged():
+            probe = client.pipeline(transaction=False).set(key, 1).delete(key)
+            return probe.execute_command("WAIT", count, 100).execute()[-1] >= count
+
+        # A write from before a replica's snapshot counts as acknowledged once the snapshot is
+        # sent, which can be a second before the stream flows. Only the next write shows that.
+        return acknowledged() and acknowledged()
 
 
 def wait_for_promotion(replicas, timeout=60):
