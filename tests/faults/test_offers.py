@@ -37,6 +37,7 @@ def wait():
         os.kill(os.getpid(), signal.SIGSTOP)
 for _ in range({VICTIMS}):
     threading.Thread(target=wait).start()
+threading.Event().wait()  # Early CPython 3.12 starts no thread once the main one has ended.
 """
 
 each_kind = pytest.mark.parametrize("kind", ["plain", "fair", "write"])
