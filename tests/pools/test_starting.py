@@ -25,8 +25,11 @@ def test_callers_that_start_together_share_one_engine(server, metrics_directory,
             together.wait()
             client.get_lock(name).lock().unlock()
 
-        for number in range(64):
-            threading.Thread(target=call, args=[str(number)]).start()
+        callers = [threading.Thread(target=call, args=[str(number)]) for number in range(64)]
+        for caller in callers:
+            caller.start()
+        for caller in callers:
+            caller.join()
         """,
         server.url,
     )
