@@ -137,9 +137,10 @@ class History:
             with path.open("rb") as journal:
                 journal.seek(self._read_bytes[path])
                 for line in journal:
-                    if line.endswith(b"\n"):
-                        self._read_bytes[path] += len(line)
-                        self._add(json.loads(line))
+                    if not line.endswith(b"\n"):
+                        break  # It is being written, and its end would pass for the next line.
+                    self._read_bytes[path] += len(line)
+                    self._add(json.loads(line))
         return self
 
     def _add(self, record):

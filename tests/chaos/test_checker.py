@@ -1,5 +1,6 @@
 """The checker's judgements, on made-up histories."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -200,3 +201,19 @@ def test_permits_must_not_exceed_the_limit(count):
         for number in range(count)
     }
     assert check(History(beliefs)).offences == ["too many permits"] * (count - PERMITS)
+
+
+def test_a_record_is_read_only_once_it_is_whole(tmp_path):
+    """A reader can see the first page of a write without the second."""
+    history, records = History(), 500
+
+    def write_bytewise():
+        with (tmp_path / "a.journal").open("wb", buffering=0) as journal:
+            for byte in b'["count", "holds", 1]\n' * records:
+                journal.write(bytes([byte]))
+
+    with ThreadPoolExecutor() as pool:
+        writing = pool.submit(write_bytewise)
+        while not writing.done():
+            history.catch_up(tmp_path)
+    assert history.catch_up(tmp_path).counts == {"holds": records}
