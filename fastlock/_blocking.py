@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterable
 from typing import TYPE_CHECKING, Self, cast
 
-from fastlock._client import BaseClient, deferred
+from fastlock._client import BaseClient
 from fastlock._core import (
     BlockingLock,
     Close,
@@ -50,7 +50,9 @@ class Lock(BlockingLock):
 
     def info(self) -> "LockInfo | None":
         """Who holds its name, what for and since when, or None if it is free."""
-        return cast("LockInfo | None", run_blocking(Steps(deferred().info(self._target))))
+        from fastlock._deferred import info
+
+        return run_blocking(Steps(info(self._target)))
 
     def force_unlock(self) -> bool:
         """Break it, whoever holds it, and wake its waiters. False if there was nothing to break."""

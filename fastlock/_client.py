@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable, Coroutine, Iterable
-from functools import cache
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -39,6 +38,7 @@ from fastlock._service.runtimes import refuse_unsupported_runtime
 from fastlock._types import Duration, Server
 
 if TYPE_CHECKING:
+    from fastlock._topology.processes import ProcessDirectory
     from fastlock._topology.settings import Settings
 
 LockT = TypeVar("LockT", bound=BaseLock)
@@ -71,15 +71,6 @@ class ReadWriteLock(NamedTuple, Generic[LockT]):
     write: LockT
 
 
-@cache
-def deferred() -> Any:
-    """Imported for the first client, and not for its first lock: a child that is forked during an
-    import can never finish it."""
-    from fastlock import _deferred
-
-    return _deferred
-
-
 def _close_session(session_ref: weakref.ref[Session]) -> None:
     if session := session_ref():
         session.begin_closing()
@@ -110,8 +101,10 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
 
         An option that is not given comes from the URL's query, or else has its default.
         """
+        from fastlock._deferred import settings_of
+
         refuse_unsupported_runtime()
-        settings = deferred().settings_of(
+        settings = settings_of(
             server,
             watchdog_lease=watchdog_lease,
             max_hold=max_hold,
@@ -132,10 +125,12 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
 
     def _point_at(self, settings: "Settings", session: Session | None) -> Session | None:
         """Returns the session that it had."""
+        from fastlock._deferred import ProcessDirectory
+
         address = settings.address
         settings.server_ids.add(str(address))
         self._settings = settings
-        self._processes = deferred().ProcessDirectory(address)
+        self._processes = ProcessDirectory(address)
         return self._swap_session(f"{address}/{address.seeds[0].settings.get('db', 0)}", session)
 
     def __repr__(self) -> str:
@@ -145,11 +140,13 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
         """Two clients that share one of these point at one server."""
         return self._settings.server_ids
 
-    def _process_directory(self) -> Any:
+    def _process_directory(self) -> "ProcessDirectory":
         return self._processes
 
     def _start_session(self) -> Session:
-        session: Session = deferred().Supervisor(self._settings).session
+        from fastlock._deferred import Supervisor
+
+        session = Supervisor(self._settings).session
         # Weakly, or the session's holds would keep a closed client alive through this.
         weakref.finalize(self, _close_session, weakref.ref(session)).atexit = False
         return session
@@ -238,10 +235,9 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
         `on_busy(*args, **kwargs)`, or None. `min_hold` keeps the name taken for that long from
         the start, even if the function returns or the process ends sooner.
         """
-        decorator: Decorator = deferred().exclusive(
-            self, name, wait, min_hold, max_hold, on_busy, label
-        )
-        return decorator
+        from fastlock._deferred import exclusive
+
+        return exclusive(self, name, wait, min_hold, max_hold, on_busy, label)
 
     def metrics(self) -> Metrics:
         """A snapshot of this client's figures in this process."""

@@ -1,4 +1,8 @@
-"""What only a client needs. It imports redis-py, and takes longer than all the rest together."""
+"""What only a client needs. It imports redis-py, and takes longer than all the rest together.
+
+All of it is imported for the first client, and none for its first lock: a child that is forked
+during an import can never finish it.
+"""
 
 from fastlock._exclusive import exclusive
 from fastlock._kinds.info import info

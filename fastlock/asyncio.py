@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING, Self, cast
 
-from fastlock._client import BaseClient, ReadWriteLock, deferred
+from fastlock._client import BaseClient, ReadWriteLock
 from fastlock._core import (
     Acquisition,
     AwaitedLock,
@@ -104,7 +104,9 @@ class Lock(AwaitedLock):
 
     def info(self) -> "Operation[LockInfo | None]":
         """Who holds its name, what for and since when, or None if it is free."""
-        return run_awaited(Steps(deferred().info(self._target)))
+        from fastlock._deferred import info
+
+        return run_awaited(Steps(info(self._target)))
 
     def force_unlock(self) -> Operation[bool]:
         """Break it, whoever holds it, and wake its waiters. False if there was nothing to break."""

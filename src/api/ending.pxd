@@ -4,13 +4,12 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from fastlock._core.runtime.waiter cimport Waiter
-from fastlock._core.api.release cimport HoldCall
+from fastlock._core.api.release cimport HoldCall, LeaseCall
 
 
 # The result is the ticket's text.
 @cython.final
-cdef class Detach(HoldCall):
-    cdef int64_t lease_ms
+cdef class Detach(LeaseCall):
     cdef str owner  # The hold's, which the ticket's field has with a minus sign in its number.
 
     cdef start(self, Waiter waiter)

@@ -16,12 +16,7 @@ from fastlock._ticket import Ticket, ticket_field
 
 
 @cython.final
-cdef class Detach(HoldCall):
-    def __cinit__(self, BaseHold hold not None, int64_t lease_ms):
-        self.hold = hold
-        self.handle = hold.handle
-        self.lease_ms = lease_ms
-
+cdef class Detach(LeaseCall):
     cdef bint advance(self, Waiter waiter) except -1:
         if self.request == NULL:
             self.start(waiter)

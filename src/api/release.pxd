@@ -45,10 +45,14 @@ cdef enter_block(BaseHold hold)
 cdef Release exit_job(BaseHold hold, object error)
 
 
+cdef class LeaseCall(HoldCall):
+    cdef int64_t lease_ms
+
+
 # Raise the expiry to `lease_ms` from now. With 0, only ask the server if it is still held.
 @cython.final
-cdef class Extend(HoldCall):
-    cdef int64_t lease_ms
+cdef class Extend(LeaseCall):
+    pass
 
 
 # The .pyx also has, only for Python: quiet_release.

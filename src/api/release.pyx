@@ -124,13 +124,15 @@ cdef Release exit_job(BaseHold hold, object error):
     return job
 
 
-@cython.final
-cdef class Extend(HoldCall):
+cdef class LeaseCall(HoldCall):
     def __cinit__(self, BaseHold hold not None, int64_t lease_ms):
         self.hold = hold
         self.handle = hold.handle
         self.lease_ms = lease_ms
 
+
+@cython.final
+cdef class Extend(LeaseCall):
     cdef bint advance(self, Waiter waiter) except -1:
         if self.request != NULL or self.members is not None:
             return self.settle(waiter)

@@ -89,7 +89,8 @@ def _check_loss(history, belief, is_outermost, verdict):
     elif belief.renewed:
         last_lease_ns = belief.promised_ns - belief.lease_ns
         disturbed = affected([*history.pauses, *history.outages], last_lease_ns)
-        verdict.judge("needless loss", belief, robbed or disturbed)
+        faults = [fault for fault in history.faults if fault[0] <= belief.lost_ns][-3:]
+        verdict.judge("needless loss", f"{belief}, after {faults}", robbed or disturbed)
 
 
 def _check_busy_answers(history, verdict):
