@@ -40,22 +40,33 @@ def refuse_token() -> NoReturn:
     )
 
 
-class Local:
-    """The present hold of a lock object."""
+class Acquired:
+    """What one `acquire` won. A call that waits for its turn keeps the one that it began with,
+    since the lock object may be acquired again meanwhile."""
 
-    hold: Any = None
+    __slots__ = ("hold",)
+
+    def __init__(self, hold: Any) -> None:
+        self.hold = hold  # Shortening replaces it. None once it has ended.
+
+
+class Local:
+    """The present state of a lock object."""
+
+    acquired = Acquired(None)
     extension: Any = None  # With asyncio, the task of the latest `extend` or `reacquire`.
 
     @property
     def token(self) -> bytes | None:
         """Only for telling holds apart, and whether there is one."""
-        return None if self.hold is None else b"fastlock:%x" % id(self.hold)
+        acquired = self.acquired
+        return None if acquired.hold is None else b"fastlock:%x" % id(acquired)
 
     @token.setter
     def token(self, token: object) -> None:
         if token is not None:
             refuse_token()
-        self.hold = None
+        self.acquired = Acquired(None)
 
 
 class ThreadLocal(Local, threading.local):
@@ -163,10 +174,10 @@ class BaseCompatibleLock:
     def _unheld_error(self, action: str) -> Exception:
         return self._error("LockError", f"cannot {action} lock {self._target.name!r}: not acquired")
 
-    def _fail_release(self, hold: object, error: FastlockError) -> NoReturn:
+    def _fail_release(self, acquired: Acquired, error: FastlockError) -> NoReturn:
         """Without a server the hold is kept, so that releasing it again is no error."""
-        if isinstance(error, NotOwner) and self.local.hold is hold:
-            self.local.hold = None
+        if isinstance(error, NotOwner):
+            acquired.hold = None
         self._raise_as_theirs(error)
 
     @contextmanager
@@ -181,15 +192,15 @@ class BaseCompatibleLock:
             return (yield from plans.is_locked(self._target))
         return True
 
-    def _owned(self) -> Plan[bool]:
+    def _owned(self, acquired: Acquired) -> Plan[bool]:
         with suppress(NotOwner):
-            if (hold := self.local.hold) is not None:
+            if (hold := acquired.hold) is not None:
                 yield from run(Extend(hold, 0))
                 return True
         return False
 
-    def _extend(self, action: str, span_s: Any, replaces: bool) -> Plan[bool]:
-        if (hold := self.local.hold) is None:
+    def _extend(self, acquired: Acquired, action: str, span_s: Any, replaces: bool) -> Plan[bool]:
+        if (hold := acquired.hold) is None:
             raise self._unheld_error(action)
         if self.timeout is None:
             raise self._error("LockError", f"cannot {action} a lock with no timeout: it is renewed")
@@ -203,10 +214,10 @@ class BaseCompatibleLock:
         if lease_s >= left_s:
             yield from run(Extend(hold, lease_ms(lease_s)))
         else:
-            yield from self._shorten(hold, lease_s)
+            yield from self._shorten(acquired, hold, lease_s)
         return True
 
-    def _shorten(self, hold: BaseHold, lease_s: float) -> Plan[None]:
+    def _shorten(self, acquired: Acquired, hold: BaseHold, lease_s: float) -> Plan[None]:
         """A hold's lease never falls, or a late request could end it unseen. So a new hold takes
         over, and if that fails midway the lock is given up. No other call may run meanwhile."""
         successor = None
@@ -218,8 +229,7 @@ class BaseCompatibleLock:
         except Unavailable as error:
             raise LockLost(f"the lock was given up as it was being shortened: {error}") from error
         finally:
-            if self.local.hold is hold:
-                self.local.hold = successor
+            acquired.hold = successor
 
 
 def _text_of(name: bytes | memoryview | int) -> str:

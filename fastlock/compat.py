@@ -9,7 +9,7 @@ from typing import Any, Self
 import redis.asyncio.lock
 import redis.lock
 
-from fastlock._compatible import BaseCompatibleLock, refuse_token
+from fastlock._compatible import Acquired, BaseCompatibleLock, refuse_token
 from fastlock._core import acquire_job, await_acquisition, quiet_release, run_awaited, run_blocking
 from fastlock._errors import FastlockError
 from fastlock._kinds.plans import Plan
@@ -53,31 +53,33 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
         except FastlockError as error:
             hold = run_blocking(self._after_error(error, options, sleep))
         if hold is not None:
-            self.local.hold = hold
+            self.local.acquired = Acquired(hold)
         return hold is not None
 
     def release(self) -> None:
+        acquired = self.local.acquired
         with self._turn():
-            if (hold := self.local.hold) is None:
+            if (hold := acquired.hold) is None:
                 raise self._unheld_error("release")
             try:
                 hold.unlock()
             except FastlockError as error:
-                self._fail_release(hold, error)
-            if self.local.hold is hold:
-                self.local.hold = None
+                self._fail_release(acquired, error)
+            acquired.hold = None
 
     def locked(self) -> bool:
         return bool(run_blocking(self._translated(self._locked())))
 
     def owned(self) -> bool:
-        return bool(self._run_in_turn(self._owned()))
+        return bool(self._run_in_turn(self._owned(self.local.acquired)))
 
     def extend(self, additional_time: float, replace_ttl: bool = False) -> Any:
-        return self._run_in_turn(self._extend("extend", additional_time, replace_ttl))
+        return self._run_in_turn(
+            self._extend(self.local.acquired, "extend", additional_time, replace_ttl)
+        )
 
     def reacquire(self) -> Any:
-        return self._run_in_turn(self._extend("reacquire", self.timeout, True))
+        return self._run_in_turn(self._extend(self.local.acquired, "reacquire", self.timeout, True))
 
     def __enter__(self) -> Self:
         if not self.acquire():
@@ -89,6 +91,12 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
             return self.release()
         with self._forgiving_a_loss():
             self.release()
+
+
+def _release_unawaited(acquired: Acquired) -> None:
+    hold, acquired.hold = acquired.hold, None
+    if hold is not None:
+        quiet_release(hold).abandon()
 
 
 class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
@@ -122,42 +130,41 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
         except FastlockError as error:
             hold = await run_awaited(self._after_error(error, options, sleep))
         if hold is not None:
-            self.local.hold = hold
+            self.local.acquired = Acquired(hold)
         return hold is not None
 
     async def release(self) -> None:
         local = self.local
+        acquired = local.acquired
         if local.extension is not None:
             try:
                 await self._await_turn()
             except asyncio.CancelledError:  # A release goes on without its caller.
-                local.extension.add_done_callback(self._release_unawaited)
+                local.extension.add_done_callback(lambda _: _release_unawaited(acquired))
                 raise
-        if (hold := local.hold) is None:
+        if (hold := acquired.hold) is None:
             raise self._unheld_error("release")
         try:
             await hold.unlock()
         except FastlockError as error:
-            self._fail_release(hold, error)
-        if local.hold is hold:
-            local.hold = None
-
-    def _release_unawaited(self, _: object) -> None:
-        hold, self.local.hold = self.local.hold, None
-        if hold is not None:
-            quiet_release(hold).abandon()
+            self._fail_release(acquired, error)
+        acquired.hold = None
 
     async def locked(self) -> bool:
         return bool(await run_awaited(self._translated(self._locked())))
 
     async def owned(self) -> bool:
-        return bool(await self._run_in_turn(self._owned()))
+        return bool(await self._run_in_turn(self._owned(self.local.acquired)))
 
     async def extend(self, additional_time: float, replace_ttl: bool = False) -> Any:
-        return await self._run_in_turn(self._extend("extend", additional_time, replace_ttl))
+        return await self._run_in_turn(
+            self._extend(self.local.acquired, "extend", additional_time, replace_ttl)
+        )
 
     async def reacquire(self) -> Any:
-        return await self._run_in_turn(self._extend("reacquire", self.timeout, True))
+        return await self._run_in_turn(
+            self._extend(self.local.acquired, "reacquire", self.timeout, True)
+        )
 
     async def __aenter__(self) -> Self:
         if not await self.acquire():

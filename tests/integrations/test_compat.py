@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -200,3 +201,47 @@ def test_a_release_that_is_cancelled_behind_an_extension_goes_on(server, admin):
         await asyncio.to_thread(wait_until, lambda: not admin.exists("job"))
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("late", ["release", "cancelled release", "shortening"])
+def test_a_task_that_waited_for_its_turn_leaves_a_later_hold_alone(server, admin, late):
+    async def main():
+        lock = redis.asyncio.from_url(server.url).lock("job", timeout=0.5, lock_class=AsyncLock)
+        assert await lock.acquire()
+        slow_extension = lock.local.extension = asyncio.Future()
+        call = asyncio.create_task(
+            lock.extend(60, True) if late == "shortening" else lock.release()
+        )
+        await asyncio.sleep(0)
+        if late == "cancelled release":
+            call.cancel()
+        lock.timeout = 600
+        assert await asyncio.create_task(lock.acquire())  # Once the first lease has run out.
+        slow_extension.set_result(True)
+        with pytest.raises(asyncio.CancelledError if call.cancelling() else LockNotOwnedError):
+            await call
+        assert await lock.owned() and admin.pttl("job") > 500_000
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("late", [Lock.release, lambda lock: lock.extend(60, True)])
+def test_a_thread_that_waited_for_its_turn_leaves_a_later_hold_alone(admin, late):
+    turn = threading.Barrier(2, timeout=30)
+
+    class SlowLock(Lock):
+        def _turn(self):
+            turn.wait()
+            turn.wait()
+            return super()._turn()
+
+    lock = admin.lock("job", timeout=0.5, lock_class=SlowLock, thread_local=False)
+    assert lock.acquire()
+    call = in_thread(late, lock)
+    turn.wait()
+    lock.timeout = 600
+    assert in_thread(lock.acquire).result(30)  # Once the first lease has run out.
+    turn.wait()
+    with pytest.raises(LockNotOwnedError):
+        call.result(30)
+    assert admin.pttl("job") > 500_000
