@@ -1,5 +1,6 @@
 """Runs fastlock's own work in threads, and logs whatever it fails with."""
 
+import signal
 from collections.abc import Callable
 from typing import TypeVarTuple
 
@@ -15,6 +16,8 @@ def spawn(
     """Raises RuntimeError if no thread can be started."""
 
     def run() -> None:
+        # redis-py's writes raise it, and a program may have let it end the process.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
         try:
             body(*arguments)
         except Exception:

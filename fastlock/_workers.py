@@ -1,6 +1,7 @@
 """Threads for users' code, which may be slow or wait for ever."""
 
 import os
+import signal
 from collections import deque
 from collections.abc import Callable
 
@@ -64,6 +65,8 @@ class Workers:
     def _work(self, worker: object) -> None:
         self._starting.clear()
         try:
+            # Our own threads block it, which users' subprocesses must not inherit.
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPIPE])
             self._make_calls()
         finally:
             self._workers.discard(worker)

@@ -1,12 +1,15 @@
 import _ssl
+import signal
+from queue import Queue
 
 import pytest
 import redis.asyncio
 
 import fastlock
+from fastlock.testing import RedisServer
 from tests.faults.tools import KINDS, exercise, locks_blocking, locks_in_asyncio
 from tests.support.observing import wait_for_renewals
-from tests.support.programs import output_of
+from tests.support.programs import finish, output_of, program
 from tests.support.replication import ask
 from tests.support.tls import TlsServer
 
@@ -174,3 +177,27 @@ def test_a_broken_connection_raises_no_sigpipe(server):
         print(lock.is_locked())
     """
     assert output_of(source, server.url) == ["False"]
+
+
+@pytest.mark.parametrize("deployment", [RedisServer, TlsServer])
+def test_dialling_a_full_server_raises_no_sigpipe(deployment):
+    source = """
+        import signal, sys, fastlock
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        try:
+            fastlock.Client(sys.argv[1], timeout=1).get_lock("job").try_lock()
+        except fastlock.Unavailable:
+            print("unavailable")
+    """
+    with deployment() as full, full.redis() as only_client:
+        only_client.config_set("maxclients", 1)
+        with program(source, full.url) as process:
+            assert finish(process)[0] == "unavailable\n"
+
+
+def test_a_callback_does_not_inherit_blocked_signals(client):
+    masks = Queue()
+    client.get_lock("job").lock(
+        lease=0.5, on_lost=lambda _: masks.put(signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    )
+    assert masks.get(timeout=30) == set()
