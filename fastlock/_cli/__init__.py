@@ -1,6 +1,8 @@
 """The `fastlock` command. A subcommand is a module with `describe(parser)` and `main(options)`."""
 
 import argparse
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -79,6 +81,7 @@ def _status_of(error: Exception) -> int:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # Collecting the modules at exit is an eighth of a short command.
     try:
         options = _parse(list(sys.argv[1:] if arguments is None else arguments))
         # Otherwise a failure is told once, below.
