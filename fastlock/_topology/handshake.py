@@ -28,7 +28,7 @@ class Handshake(NamedTuple):
     connection: DirectConnection
     info: ServerInfo  # Empty if the server does not give it.
     hangs_up: bool = False  # A proxy that closes the connection on any command with no key.
-    probed: Sequence[str | None] = ()  # By the probes that went with the INFO.
+    probed: Sequence[object] = ()  # The replies to the probes that went with the INFO.
 
     def identify(self, prefix: bytes, *, prove: bool) -> tuple[str | None, bool]:
         """The server's id, and whether it is proven that this one server answers for every key.
@@ -37,9 +37,13 @@ class Handshake(NamedTuple):
         """
         run_id = self.info.get("run_id")
         count = PROBE_COUNT if prove and run_id else 1
-        probed = self.probed[:count]
-        if len(probed) < count:
-            probed = _run_ids(self.connection.pipeline(_probes(prefix, count)))
+        replies = self.probed[:count]
+        if len(replies) < count:
+            replies = self.connection.pipeline(_probes(prefix, count))
+        _raise_if_transient(self.connection, replies)
+        probed = [
+            one.decode(errors="replace") if isinstance(one, bytes) else None for one in replies
+        ]
         return probed[0] or run_id, len(probed) > 1 and set(probed) == {run_id}
 
 
@@ -49,9 +53,11 @@ def _probes(prefix: bytes, count: int) -> list[Command]:
     return [("EVAL", PROBE_SCRIPT, 1, prefix + PROBE_STEM + suffix) for suffix in suffixes]
 
 
-def _run_ids(replies: Sequence[object]) -> list[str | None]:
-    """Of the server that got each probe."""
-    return [one.decode(errors="replace") if isinstance(one, bytes) else None for one in replies]
+def _raise_if_transient(connection: DirectConnection, replies: Sequence[object]) -> None:
+    """What a handshake finds stands for as long as the connection, so it cannot rest on BUSY."""
+    for reply in replies:
+        with suppress(CommandDenied):
+            connection.checked(reply)
 
 
 def shake_hands(
@@ -82,9 +88,7 @@ def _ask_info(endpoint: Endpoint, timeout_s: float, name: str, probes: list[Comm
     with ExitStack() as on_failure:
         connection = on_failure.enter_context(DirectConnection(endpoint, timeout_s))
         replies = connection.pipeline([("INFO",), *naming, *probes])
-        for reply in replies[: 1 + len(naming)]:
-            with suppress(CommandDenied):
-                connection.checked(reply)
+        _raise_if_transient(connection, replies[: 1 + len(naming)])
         on_failure.pop_all()
     info = ServerInfo(replies[0] if isinstance(replies[0], bytes) else b"")
-    return Handshake(connection, info, probed=_run_ids(replies[1 + len(naming) :]))
+    return Handshake(connection, info, probed=replies[1 + len(naming) :])

@@ -105,7 +105,7 @@ cdef class AsyncHold(BaseHold):
             discard(self)
             raise RuntimeError(
                 "`async with` a lock needs a task to cancel on a loss, and asyncio knows of none, "
-                "as with nest_asyncio on Python 3.14: pass cancel_on_lost=False"
+                "as with nest_asyncio on Python 3.14: use lock(cancel_on_lost=False)"
             )
         if not self.get_extras().spares_body:
             self.extras.earlier_cancellations = task.cancelling()

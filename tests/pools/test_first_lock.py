@@ -2,6 +2,7 @@
 
 import pytest
 
+from fastlock._topology.handshake import PROBE_COUNT
 from tests.support.programs import run_program
 from tests.support.proxy import Proxy
 from tests.support.relay import Relay
@@ -43,5 +44,13 @@ def test_a_few_cut_connections_do_not_make_a_server_look_like_a_proxy(server, co
     with Proxy(server.port) as proxy:
         for _ in range(4):
             proxy.swallow_reply(b"INFO")
+        with connect(proxy.url, timeout=30).get_lock("job") as hold:
+            assert hold.execute("INCR", "count") == 1
+
+
+def test_a_busy_moment_does_not_make_a_server_look_like_a_proxy(server, connect):
+    with Proxy(server.port) as proxy:
+        for _ in range(2 * (PROBE_COUNT - 1)):  # Of both connections, whichever asks first.
+            proxy.replace_reply(b"-BUSY Redis is busy running a script\r\n", b"fastlock-probe:")
         with connect(proxy.url, timeout=30).get_lock("job") as hold:
             assert hold.execute("INCR", "count") == 1
