@@ -1,11 +1,11 @@
 """What redis-py's Lock does, for both interfaces of fastlock.compat."""
 
 import sys
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, Self, cast
 
+from fastlock._acquired import Acquired, Local, ThreadLocal, refuse_token
 from fastlock._core import (
     AcquireOptions,
     BaseHold,
@@ -31,46 +31,6 @@ from fastlock._topology.private_api import library_of
 from fastlock._types import SECOND
 
 MIN_LEASE_S = 0.01
-
-
-def refuse_token() -> NoReturn:
-    raise ValueError(
-        "fastlock cannot lock or release under a token of your own: to release in another "
-        "process, pass it the ticket from hold.detach(lease=...), and call client.adopt(ticket)"
-    )
-
-
-class Acquired:
-    """What one `acquire` won. A call that waits for its turn keeps the one that it began with,
-    since the lock object may be acquired again meanwhile."""
-
-    __slots__ = ("hold",)
-
-    def __init__(self, hold: Any) -> None:
-        self.hold = hold  # Shortening replaces it. None once it has ended.
-
-
-class Local:
-    """The present state of a lock object."""
-
-    acquired = Acquired(None)
-    extension: Any = None  # With asyncio, the task of the latest `extend` or `reacquire`.
-
-    @property
-    def token(self) -> bytes | None:
-        """Only for telling holds apart, and whether there is one."""
-        acquired = self.acquired
-        return None if acquired.hold is None else b"fastlock:%x" % id(acquired)
-
-    @token.setter
-    def token(self, token: object) -> None:
-        if token is not None:
-            refuse_token()
-        self.acquired = Acquired(None)
-
-
-class ThreadLocal(Local, threading.local):
-    pass
 
 
 class BaseCompatibleLock:
@@ -117,6 +77,12 @@ class BaseCompatibleLock:
 
     def do_release(self, expected_token: object) -> NoReturn:
         refuse_token()
+
+    def do_extend(self: Any, additional_time: float, replace_ttl: bool) -> Any:
+        return self.extend(additional_time, replace_ttl)
+
+    def do_reacquire(self: Any) -> Any:
+        return self.reacquire()
 
     def _error_class(self, kind: str) -> Any:
         """Of the library whose client it was given."""
@@ -174,6 +140,33 @@ class BaseCompatibleLock:
     def _unheld_error(self, action: str) -> Exception:
         return self._error("LockError", f"cannot {action} lock {self._target.name!r}: not acquired")
 
+    def _displaced_error(self) -> Exception:
+        return self._error(
+            "LockNotOwnedError", f"lock {self._target.name!r} was lost, and has been acquired again"
+        )
+
+    def _to_release(self) -> Acquired:
+        """From now on no other call takes a turn, so the release cannot starve."""
+        acquired: Acquired | None = self.local.of_caller(True)
+        if acquired is None:
+            raise self._displaced_error()
+        acquired.owner = None
+        return acquired
+
+    def _to_check(self) -> Acquired | None:
+        acquired: Acquired | None = self.local.of_caller(False)
+        return None if acquired is None or acquired.owner is None else acquired
+
+    def _to_extend(self, action: str) -> Acquired:
+        acquired: Acquired | None = self.local.of_caller(False)
+        if acquired is None:
+            raise self._displaced_error()
+        if acquired.owner is None:
+            raise self._unheld_error(action)
+        if not self.timeout:
+            raise self._error("LockError", f"cannot {action} a lock with no timeout: it is renewed")
+        return acquired
+
     def _fail_release(self, acquired: Acquired, error: FastlockError) -> NoReturn:
         """Without a server the hold is kept, so that releasing it again is no error."""
         if isinstance(error, NotOwner):
@@ -202,8 +195,6 @@ class BaseCompatibleLock:
     def _extend(self, acquired: Acquired, action: str, span_s: Any, replaces: bool) -> Plan[bool]:
         if (hold := acquired.hold) is None:
             raise self._unheld_error(action)
-        if self.timeout is None:
-            raise self._error("LockError", f"cannot {action} a lock with no timeout: it is renewed")
         if replaces and span_s <= 0:  # redis-py leaves the expiry alone.
             span_s, replaces = 0, False
         hold.check()

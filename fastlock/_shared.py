@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -59,20 +60,23 @@ def shared_client(interface: type[ClientT], server: Any, options: Mapping[str, A
     client: ClientT | None = _clients.get(key)
     if client is None:
         client = _clients.setdefault(key, interface(server, **options))
+        _clients[id(client)] = client  # That is not atomic, and `close` must find a race's loser.
         _newest.append(client)
     return client
 
 
 def _forget(client: object) -> None:
     """Whoever asks next gets a new one."""
-    for key, one in list(_clients.items()):
-        if one is client:
-            _clients.pop(key, None)
+    for reference in _clients.valuerefs():  # A copy, so other threads may add to it meanwhile.
+        if reference() is client:
+            _clients.pop(reference.key, None)
 
 
 def close(*, release: bool = False) -> None:
     """Close the clients that the integrations have made. Later locks get new ones."""
-    clients = list(_clients.values())
-    _clients.clear()
+    clients = set()
+    with suppress(KeyError):
+        while True:
+            clients.add(_clients.popitem()[1])
     _newest.clear()
     run_blocking(Steps(run_all([Close(client, release) for client in clients])))

@@ -1,16 +1,17 @@
 """redis-py's Lock on fastlock's engine: `r.lock(name, lock_class=fastlock.compat.Lock)`."""
 
 import asyncio
-import threading
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, Self
 
 import redis.asyncio.lock
 import redis.lock
 
-from fastlock._compatible import Acquired, BaseCompatibleLock, refuse_token
-from fastlock._core import acquire_job, await_acquisition, quiet_release, run_awaited, run_blocking
+from fastlock._acquired import Acquired, refuse_token
+from fastlock._compatible import BaseCompatibleLock
+from fastlock._core import acquire_job, await_acquisition, run_awaited, run_blocking
 from fastlock._errors import FastlockError
 from fastlock._kinds.plans import Plan
 from fastlock._shared import close
@@ -25,15 +26,12 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
 
     _awaited = False
 
-    def _turn(self) -> AbstractContextManager[Any]:
+    def _turn(self, acquired: Acquired) -> AbstractContextManager[Any]:
         """Threads that share a hold take turns with it, since an extension is several steps."""
-        if self.thread_local:
-            return _UNSHARED
-        mutex: AbstractContextManager[Any] = vars(self).setdefault("_mutex", threading.RLock())
-        return mutex
+        return _UNSHARED if self.thread_local or not self.timeout else acquired.mutex()
 
-    def _run_in_turn(self, plan: Plan[bool]) -> Any:
-        with self._turn():
+    def _run_in_turn(self, acquired: Acquired, plan: Plan[bool]) -> Any:
+        with self._turn(acquired):
             return run_blocking(self._translated(plan))
 
     def acquire(
@@ -53,12 +51,12 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
         except FastlockError as error:
             hold = run_blocking(self._after_error(error, options, sleep))
         if hold is not None:
-            self.local.acquired = Acquired(hold)
+            self.local.begin(hold)
         return hold is not None
 
     def release(self) -> None:
-        acquired = self.local.acquired
-        with self._turn():
+        acquired = self._to_release()
+        with self._turn(acquired):
             if (hold := acquired.hold) is None:
                 raise self._unheld_error("release")
             try:
@@ -71,15 +69,17 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
         return bool(run_blocking(self._translated(self._locked())))
 
     def owned(self) -> bool:
-        return bool(self._run_in_turn(self._owned(self.local.acquired)))
+        acquired = self._to_check()
+        return bool(acquired and self._run_in_turn(acquired, self._owned(acquired)))
 
     def extend(self, additional_time: float, replace_ttl: bool = False) -> Any:
-        return self._run_in_turn(
-            self._extend(self.local.acquired, "extend", additional_time, replace_ttl)
-        )
+        acquired = self._to_extend("extend")
+        plan = self._extend(acquired, "extend", additional_time, replace_ttl)
+        return self._run_in_turn(acquired, plan)
 
     def reacquire(self) -> Any:
-        return self._run_in_turn(self._extend(self.local.acquired, "reacquire", self.timeout, True))
+        acquired = self._to_extend("reacquire")
+        return self._run_in_turn(acquired, self._extend(acquired, "reacquire", self.timeout, True))
 
     def __enter__(self) -> Self:
         if not self.acquire():
@@ -93,26 +93,26 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
             self.release()
 
 
-def _release_unawaited(acquired: Acquired) -> None:
-    hold, acquired.hold = acquired.hold, None
-    if hold is not None:
-        quiet_release(hold).abandon()
-
-
 class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
     """Without `timeout` it is renewed for as long as it is held."""
 
     _awaited = True
 
-    async def _await_turn(self) -> None:
-        while (extension := self.local.extension) is not None and not extension.done():
-            await asyncio.wait([extension])
-
-    async def _run_in_turn(self, plan: Plan[bool]) -> Any:
+    async def _in_turn(self, acquired: Acquired, call: Callable[[], Awaitable[Any]]) -> Any:
         """An extension is several steps, which no other task and no cancellation may part."""
-        await self._await_turn()
-        self.local.extension = asyncio.ensure_future(run_awaited(self._translated(plan)))
-        return await asyncio.shield(self.local.extension)
+
+        async def run(earlier: asyncio.Future[Any] | None) -> Any:
+            # Another loop's task may never run again, and could not wake this one.
+            if earlier and not earlier.done() and earlier.get_loop() is asyncio.get_running_loop():
+                await asyncio.wait([earlier])
+            return await call()
+
+        turn = acquired.turn = asyncio.ensure_future(run(acquired.turn))
+        turn.add_done_callback(lambda _: turn.cancelled() or turn.exception())  # Never logged.
+        return await asyncio.shield(turn)
+
+    async def _run_in_turn(self, acquired: Acquired, plan: Plan[bool]) -> Any:
+        return await self._in_turn(acquired, lambda: run_awaited(self._translated(plan)))
 
     async def acquire(
         self,
@@ -130,18 +130,17 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
         except FastlockError as error:
             hold = await run_awaited(self._after_error(error, options, sleep))
         if hold is not None:
-            self.local.acquired = Acquired(hold)
+            self.local.begin(hold)
         return hold is not None
 
     async def release(self) -> None:
-        local = self.local
-        acquired = local.acquired
-        if local.extension is not None:
-            try:
-                await self._await_turn()
-            except asyncio.CancelledError:  # A release goes on without its caller.
-                local.extension.add_done_callback(lambda _: _release_unawaited(acquired))
-                raise
+        acquired = self._to_release()
+        if acquired.turn is None or acquired.turn.done():
+            await self._release(acquired)
+        else:
+            await self._in_turn(acquired, partial(self._release, acquired))
+
+    async def _release(self, acquired: Acquired) -> None:
         if (hold := acquired.hold) is None:
             raise self._unheld_error("release")
         try:
@@ -154,17 +153,18 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
         return bool(await run_awaited(self._translated(self._locked())))
 
     async def owned(self) -> bool:
-        return bool(await self._run_in_turn(self._owned(self.local.acquired)))
+        acquired = self._to_check()
+        return bool(acquired and await self._run_in_turn(acquired, self._owned(acquired)))
 
     async def extend(self, additional_time: float, replace_ttl: bool = False) -> Any:
-        return await self._run_in_turn(
-            self._extend(self.local.acquired, "extend", additional_time, replace_ttl)
-        )
+        acquired = self._to_extend("extend")
+        plan = self._extend(acquired, "extend", additional_time, replace_ttl)
+        return await self._run_in_turn(acquired, plan)
 
     async def reacquire(self) -> Any:
-        return await self._run_in_turn(
-            self._extend(self.local.acquired, "reacquire", self.timeout, True)
-        )
+        acquired = self._to_extend("reacquire")
+        plan = self._extend(acquired, "reacquire", self.timeout, True)
+        return await self._run_in_turn(acquired, plan)
 
     async def __aenter__(self) -> Self:
         if not await self.acquire():

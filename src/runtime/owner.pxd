@@ -22,6 +22,7 @@ cdef class Owner:
     cdef object context_ref
     cdef Owner scope_of  # For an open scope, the owner that entered it.
     cdef Owner next_scope  # That owner's open scopes, innermost first.
+    cdef object __weakref__
 
     cdef object live_runner(self)
     cdef str describe(self)

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +11,7 @@ import redis.asyncio
 import valkey
 from dogpile.cache import make_region
 from dogpile.cache.backends.redis import RedisBackend
-from redis.exceptions import LockNotOwnedError
+from redis.exceptions import LockError, LockNotOwnedError
 
 from fastlock import _shared
 from fastlock.compat import AsyncLock, Lock, close
@@ -162,22 +161,6 @@ def test_acquire_takes_what_threading_lock_takes(admin):
         assert admin.lock("job", lock_class=Lock).acquire(False) is False
 
 
-def test_a_cancelled_shortening_keeps_the_lock(server, admin):
-    async def main():
-        lock = redis.asyncio.from_url(server.url).lock("job", timeout=600, lock_class=AsyncLock)
-        assert await lock.acquire()
-        for turns in range(1, 40):
-            shortening = asyncio.create_task(lock.extend(600 - 10 * turns, replace_ttl=True))
-            for _ in range(turns):
-                await asyncio.sleep(0)
-            shortening.cancel()
-            assert await lock.owned()
-        await lock.release()
-
-    asyncio.run(main())
-    assert not admin.exists("job")
-
-
 def test_a_shortening_that_fails_says_that_the_lock_is_gone(server, admin):
     if major_version(server) < 7:
         pytest.skip("min-replicas-to-write does not stop a script before Redis 7")
@@ -190,58 +173,28 @@ def test_a_shortening_that_fails_says_that_the_lock_is_gone(server, admin):
     assert not lock.owned()
 
 
-def test_a_release_that_is_cancelled_behind_an_extension_goes_on(server, admin):
-    async def main():
-        lock = redis.asyncio.from_url(server.url).lock("job", timeout=600, lock_class=AsyncLock)
-        assert await lock.acquire()
-        extension, release = map(asyncio.create_task, (lock.extend(60, True), lock.release()))
-        await asyncio.sleep(0)
-        release.cancel()
-        await extension
-        await asyncio.to_thread(wait_until, lambda: not admin.exists("job"))
-
-    asyncio.run(main())
+def test_a_timeout_of_zero_is_none(admin):
+    with (
+        admin.lock("job", timeout=0, lock_class=Lock) as lock,
+        pytest.raises(LockError, match="no timeout"),
+    ):
+        lock.extend(1, replace_ttl=True)
 
 
-@pytest.mark.parametrize("late", ["release", "cancelled release", "shortening"])
-def test_a_task_that_waited_for_its_turn_leaves_a_later_hold_alone(server, admin, late):
-    async def main():
-        lock = redis.asyncio.from_url(server.url).lock("job", timeout=0.5, lock_class=AsyncLock)
-        assert await lock.acquire()
-        slow_extension = lock.local.extension = asyncio.Future()
-        call = asyncio.create_task(
-            lock.extend(60, True) if late == "shortening" else lock.release()
-        )
-        await asyncio.sleep(0)
-        if late == "cancelled release":
-            call.cancel()
-        lock.timeout = 600
-        assert await asyncio.create_task(lock.acquire())  # Once the first lease has run out.
-        slow_extension.set_result(True)
-        with pytest.raises(asyncio.CancelledError if call.cancelling() else LockNotOwnedError):
-            await call
-        assert await lock.owned() and admin.pttl("job") > 500_000
-
-    asyncio.run(main())
+def test_the_inner_methods_of_redis_py_work(admin):
+    with admin.lock("job", timeout=60, lock_class=Lock) as lock:
+        assert lock.do_extend(600, False) and admin.pttl("job") > 600_000
+        assert lock.do_reacquire() and admin.pttl("job") <= 60_000
 
 
-@pytest.mark.parametrize("late", [Lock.release, lambda lock: lock.extend(60, True)])
-def test_a_thread_that_waited_for_its_turn_leaves_a_later_hold_alone(admin, late):
-    turn = threading.Barrier(2, timeout=30)
+def test_closing_finds_both_engines_of_a_race_to_make_one(admin, monkeypatch):
+    def overwrite(key, client):
+        _shared._clients[key] = client
+        return client
 
-    class SlowLock(Lock):
-        def _turn(self):
-            turn.wait()
-            turn.wait()
-            return super()._turn()
-
-    lock = admin.lock("job", timeout=0.5, lock_class=SlowLock, thread_local=False)
-    assert lock.acquire()
-    call = in_thread(late, lock)
-    turn.wait()
-    lock.timeout = 600
-    assert in_thread(lock.acquire).result(30)  # Once the first lease has run out.
-    turn.wait()
-    with pytest.raises(LockNotOwnedError):
-        call.result(30)
-    assert admin.pttl("job") > 500_000
+    monkeypatch.setattr(_shared._clients, "get", lambda _: None)
+    monkeypatch.setattr(_shared._clients, "setdefault", overwrite)
+    locks = [admin.lock(name, lock_class=Lock) for name in "ab"]
+    assert all(lock.acquire() for lock in locks) and len(engines_on(admin)) == 2
+    close(release=True)
+    assert not admin.keys()

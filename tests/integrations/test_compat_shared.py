@@ -1,0 +1,188 @@
+"""One compatible lock object that several tasks, threads or processes use."""
+
+import asyncio
+import gc
+import threading
+
+import pytest
+import redis.asyncio
+from redis.exceptions import LockNotOwnedError
+
+from fastlock.compat import AsyncLock, Lock
+from tests.support.programs import in_thread, run_program
+from tests.support.waiting import wait_until
+
+
+def test_a_cancelled_shortening_keeps_the_lock(server, admin):
+    async def main():
+        lock = redis.asyncio.from_url(server.url).lock("job", timeout=600, lock_class=AsyncLock)
+        assert await lock.acquire()
+        for turns in range(1, 40):
+            shortening = asyncio.create_task(lock.extend(600 - 10 * turns, replace_ttl=True))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            shortening.cancel()
+            assert await lock.owned()
+        await lock.release()
+
+    asyncio.run(main())
+    assert not admin.exists("job")
+
+
+def test_a_release_that_is_cancelled_behind_an_extension_goes_on(server, admin):
+    async def main():
+        lock = redis.asyncio.from_url(server.url).lock("job", timeout=600, lock_class=AsyncLock)
+        assert await lock.acquire()
+        extension, release = map(asyncio.create_task, (lock.extend(60, True), lock.release()))
+        await asyncio.sleep(0)
+        release.cancel()
+        await extension
+        await asyncio.to_thread(wait_until, lambda: not admin.exists("job"))
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("late", ["release", "cancelled release", "shortening"])
+def test_a_task_that_waited_for_its_turn_leaves_a_later_hold_alone(server, admin, late):
+    async def main():
+        lock = redis.asyncio.from_url(server.url).lock("job", timeout=0.5, lock_class=AsyncLock)
+        assert await lock.acquire()
+        slow_extension = lock.local.acquired.turn = asyncio.Future()
+        call = asyncio.create_task(
+            lock.extend(60, True) if late == "shortening" else lock.release()
+        )
+        await asyncio.sleep(0)
+        if late == "cancelled release":
+            call.cancel()
+        lock.timeout = 600
+        assert await asyncio.create_task(lock.acquire())  # Once the first lease has run out.
+        slow_extension.set_result(True)
+        with pytest.raises(asyncio.CancelledError if call.cancelling() else LockNotOwnedError):
+            await call
+        assert await asyncio.create_task(lock.owned()) and admin.pttl("job") > 500_000
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("late", [Lock.release, lambda lock: lock.extend(60, True)])
+def test_a_thread_that_waited_for_its_turn_leaves_a_later_hold_alone(admin, late):
+    turn = threading.Barrier(2, timeout=30)
+
+    class SlowLock(Lock):
+        def _turn(self, acquired):
+            turn.wait()
+            turn.wait()
+            return super()._turn(acquired)
+
+    lock = admin.lock("job", timeout=0.5, lock_class=SlowLock, thread_local=False)
+    assert lock.acquire()
+    call = in_thread(late, lock)
+    turn.wait()
+    lock.timeout = 600
+    assert in_thread(lock.acquire).result(30)  # Once the first lease has run out.
+    turn.wait()
+    with pytest.raises(LockNotOwnedError):
+        call.result(30)
+    assert admin.pttl("job") > 500_000
+
+
+def test_a_task_that_lost_the_lock_is_told_and_leaves_the_next_holder_alone(server, admin):
+    async def main():
+        lock_class = AsyncLock.with_options(watchdog_lease=3)
+        lock = redis.asyncio.from_url(server.url).lock("job", lock_class=lock_class)
+        with pytest.raises(LockNotOwnedError):
+            async with lock:
+                admin.delete("job")
+                assert await asyncio.create_task(lock.acquire())
+                assert not await lock.owned()
+        assert admin.exists("job")
+        await asyncio.create_task(lock.release())
+
+    asyncio.run(main())
+    assert not admin.exists("job")
+
+
+def test_a_thread_that_lost_the_lock_is_told_and_leaves_the_next_holder_alone(admin):
+    lock = admin.lock("job", timeout=0.5, lock_class=Lock, thread_local=False)
+    assert lock.acquire()
+    lock.timeout = 600
+    assert in_thread(lock.acquire).result(30)
+    assert not lock.owned()
+    for call in (lock.reacquire, lock.release):
+        with pytest.raises(LockNotOwnedError):
+            call()
+    in_thread(lock.release).result(30)
+    assert not admin.exists("job")
+
+
+def test_callers_that_never_release_are_forgotten(server):
+    async def main():
+        lock = redis.asyncio.from_url(server.url).lock("rate", timeout=0.2, lock_class=AsyncLock)
+        for _ in range(4):
+            assert await asyncio.create_task(lock.acquire())
+        return lock
+
+    lock = asyncio.run(main())
+    wait_until(lambda: gc.collect() >= 0 and len(lock.local._displaced) == 0)
+
+
+@pytest.mark.parametrize("timeout", [None, 600])
+def test_a_release_does_not_starve_behind_checks(server, admin, timeout):
+    async def main():
+        async def check():
+            while await lock.owned():
+                checked.set()
+
+        lock = redis.asyncio.from_url(server.url).lock("job", timeout, lock_class=AsyncLock)
+        assert await lock.acquire()
+        checked, checking = asyncio.Event(), asyncio.create_task(check())
+        await checked.wait()
+        await asyncio.wait_for(asyncio.gather(lock.release(), checking), 30)
+
+    asyncio.run(main())
+    assert not admin.exists("job")
+
+
+def test_a_release_does_not_wait_for_a_task_of_a_closed_loop(server, admin):
+    async def begin():
+        assert await lock.acquire()
+        lock.local.acquired.turn = asyncio.Future()
+
+    lock = redis.asyncio.from_url(server.url).lock("job", timeout=600, lock_class=AsyncLock)
+    asyncio.run(begin())
+    asyncio.run(asyncio.wait_for(lock.release(), 30))
+    assert not admin.exists("job")
+
+
+def test_a_renewed_lock_is_released_without_waiting_for_a_turn(admin):
+    """An interruption of that wait would leave it renewed for ever."""
+    lock = admin.lock("job", lock_class=Lock, thread_local=False)
+    assert lock.acquire()
+    with lock._turn(lock.local.acquired):
+        in_thread(lock.release).result(30)
+    assert not admin.exists("job")
+
+
+def test_a_child_does_not_wait_for_a_thread_of_its_parent(server):
+    source = """
+        import os, threading, redis, fastlock
+        r = redis.from_url(os.environ["FASTLOCK_URL"])
+        lock = r.lock("job", timeout=600, lock_class=fastlock.compat.Lock, thread_local=False)
+        assert lock.acquire()
+        turn = threading.Barrier(2)
+        def take_turn():
+            with lock._turn(lock.local.acquired):
+                turn.wait()
+                turn.wait()
+        threading.Thread(target=take_turn).start()
+        turn.wait()
+        if os.fork() == 0:
+            print(lock.owned())
+            with lock:
+                print(lock.owned())
+            os._exit(0)
+        turn.wait()
+        lock.release()
+        os.wait()
+        """
+    assert run_program(source, server.url).split() == ["False", "True"]
