@@ -9,7 +9,8 @@ from fastlock._core.runtime.notifier cimport LoopWaiter
 cdef class GreenletWaiter(LoopWaiter):
     cdef object hub_waiter
 
-    cdef sleep(self)
+    # Without `must_yield`, it returns at once if it has been signalled already.
+    cdef sleep(self, bint must_yield)
 
 
 # Whether sockets are monkey-patched.

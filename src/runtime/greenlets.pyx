@@ -7,7 +7,7 @@ from fastlock._core.runtime.notifier cimport LoopNotifier
 
 @cython.final
 cdef class GreenletWaiter(LoopWaiter):
-    cdef sleep(self):
+    cdef sleep(self, bint must_yield):
         gevent = loaded_modules["gevent"]
         hub = gevent.get_hub()
         cdef tuple known = thread_storage().get(GreenletWaiter)
@@ -19,6 +19,8 @@ cdef class GreenletWaiter(LoopWaiter):
             if self.suspend(notifier):
                 watcher.ref = True
                 self.hub_waiter.get()
+            elif must_yield:
+                gevent.sleep(0)
         finally:
             self.unsuspend()
             # With nobody asleep the watcher must not keep the hub running.

@@ -119,15 +119,19 @@ cdef class Operation:
         elif self.waiter.wake_task is not None:
             raise RuntimeError("this fastlock call is already being awaited")
         waiter = self.waiter
+        # A loop of local refusals must let the holder run.
+        cdef bint must_yield = first and not self.job.is_release()
         try:
             while self.progress != READY and not self.job.advance(waiter):
                 if waiter.suspend(notifier_of_running_loop()):
                     waiter._asyncio_future_blocking = True
                     return waiter
+                if must_yield:
+                    return None
             waiter.flush()
-            if first and waiter.notifier is None and not self.job.is_release():
+            if must_yield:
                 self.progress = READY
-                return None  # A loop of local refusals must let the holder run.
+                return None
             value = self.outcome(self.job.value)
         except BaseException:
             self.give_up()

@@ -101,7 +101,7 @@ cpdef object run_blocking(Job job):
                     break  # It goes on by itself.
                 raise FastlockError("a finalizer cannot wait for a lock on fastlock's own thread")
             if green:
-                (<GreenletWaiter>waiter).sleep()
+                (<GreenletWaiter>waiter).sleep(not job.is_release())
             else:
                 sleep_on_thread(waiter)
         if not slept:
