@@ -91,9 +91,7 @@ class Connector:
         ending = _Ending()
         try:
             wanted = [role for role in ConnectionRole if roles >> role & 1]
-            # The first time, two are dialled side by side. Later a slow dial of the second could
-            # delay the next try of the first, on which held locks depend.
-            if len(wanted) > 1 and (node, wanted[0]) not in self._tried:
+            if len(wanted) > 1 and self._may_dial_together(node, *wanted[:2]):
                 ending = self._connect_side_by_side(node, node_address, *wanted[:2])
                 del wanted[:2]
             for role in wanted:
@@ -102,6 +100,14 @@ class Connector:
         finally:
             problem = ending.problem.encode(errors="replace")
             self._session.end_connecting(node, problem, ending.rejection)
+
+    def _may_dial_together(self, node: int, first: ConnectionRole, second: ConnectionRole) -> bool:
+        """A slow dial of the second must not delay the next try of the first, on which held locks
+        depend. None is held before node 0 is first dialled, but a slot can bring one elsewhere."""
+        silence_s = self._session.silence_s
+        return (node, first) not in self._tried and (
+            node == 0 or silence_s(second) <= silence_s(first)
+        )
 
     def _connect_side_by_side(
         self, node: int, node_address: str, first: ConnectionRole, second: ConnectionRole

@@ -9,6 +9,7 @@ from typing import Any, Self, cast
 
 import redis
 from redis.backoff import NoBackoff
+from redis.exceptions import ClusterDownError, TryAgainError
 from redis.retry import Retry
 
 from fastlock._topology.address import Endpoint
@@ -28,7 +29,7 @@ from fastlock._topology.private_api import (
 )
 from fastlock._types import Command
 
-TRANSIENT_REPLIES = ("BUSY", "MASTERDOWN", "CLUSTERDOWN", "MISCONF")
+TRANSIENT_REPLIES = ("BUSY", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "MISCONF")
 NAME_MISMATCHES = (62, 64)  # OpenSSL's codes, for a host name and for an IP address.
 TLS_FILE_SETTINGS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
@@ -134,7 +135,7 @@ class DirectConnection:
         cause = error.__context__
         if isinstance(error, redis.AuthenticationError):
             return PermanentError(f"{self.endpoint} refused the user name or password: {text}")
-        if isinstance(error, redis.ResponseError) and not text.startswith(TRANSIENT_REPLIES):
+        if isinstance(error, redis.ResponseError) and not is_transient(error):
             return for_error_reply(f"{self.endpoint} said: {text}")
         if isinstance(error, TypeError) or isinstance(cause, ssl.SSLCertVerificationError):
             kind = (
@@ -145,6 +146,13 @@ class DirectConnection:
             return kind(f"cannot connect to {self.endpoint}: {text}")
         hung_up = type(error) is redis.ConnectionError
         return (HungUp if hung_up else TransientError)(f"cannot reach {self.endpoint}: {text}")
+
+
+def is_transient(reply: object) -> bool:
+    """Later versions of redis-py give some errors a class, and take the code off their text."""
+    return isinstance(reply, ClusterDownError | TryAgainError) or (
+        isinstance(reply, redis.ResponseError) and str(reply).startswith(TRANSIENT_REPLIES)
+    )
 
 
 def as_text(reply: Any) -> Any:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from fastlock._topology.address import Endpoint
-from fastlock._topology.dial import DirectConnection
+from fastlock._topology.dial import DirectConnection, is_transient
 from fastlock._topology.errors import CommandDenied, HungUp
 from fastlock._topology.server_info import ServerInfo
 from fastlock._types import Command
@@ -40,7 +40,11 @@ class Handshake(NamedTuple):
         replies = self.probed[:count]
         if len(replies) < count:
             replies = self.connection.pipeline(_probes(prefix, count))
-        _raise_if_transient(self.connection, replies)
+        if count > 1 and any(map(is_transient, replies)):
+            # A server that has become busy refuses INFO too, unlike a proxy with one busy shard.
+            asked = [("INFO", "server"), *_probes(prefix, count), ("INFO", "server")]
+            first, *replies, last = self.connection.pipeline(asked)
+            _raise_if_transient(self.connection, [first, last])
         probed = [
             one.decode(errors="replace") if isinstance(one, bytes) else None for one in replies
         ]

@@ -23,6 +23,7 @@ from tests.support.acl import least_acl_for
 from tests.support.cluster import Cluster, slot_of
 from tests.support.observing import figure, wait_for_renewals
 from tests.support.programs import in_thread
+from tests.support.proxy import Proxy
 from tests.support.replication import ask
 from tests.support.waiting import wait_until
 
@@ -134,6 +135,37 @@ def test_a_release_is_published_both_ways_unless_told_not_to(broadcast, sharded,
         ask(home, "PUBLISH", channel, "end")
         assert shard.get_message(timeout=10)["data"] == b"0"
         assert classic.get_message(timeout=10)["data"] == (b"0" if broadcast else b"end")
+
+
+def test_a_release_that_cannot_be_published_to_its_shard_is_broadcast(cluster, connect):
+    home = cluster.master_of("unsharded")
+    denial = ["-spublish"] * (major_version(home) >= 7)
+    for node in cluster.nodes:
+        ask(node, "ACL", "SETUSER", "classic", "on", ">secret", "~*", "&*", "+@all", *denial)
+    client = connect(cluster.url.replace("//", "//classic:secret@"), broadcast=False)
+    with home.redis().pubsub() as classic:
+        classic.subscribe(channel_of("unsharded"))
+        assert classic.get_message(timeout=10)
+        client.get_lock("unsharded").lock().unlock()
+        assert classic.get_message(timeout=10)["data"] == b"0"
+
+
+def test_a_slow_first_dial_of_a_slots_new_master_costs_no_hold(cluster, connect):
+    name = cluster.name_on(cluster.nodes[0], "dialled")
+    target = another_master(cluster, name)
+    with Proxy(target.port) as proxy:
+        remap = {(target.host, target.port): (target.host, proxy.port)}
+        given = redis.RedisCluster.from_url(cluster.url, address_remap=lambda at: remap.get(at, at))
+        client = connect(given, watchdog_lease=6, timeout=120)
+        hold = client.get_lock(name).lock()
+        cluster.migrate(slot_of(name), target)
+        for _ in range(2):
+            proxy.swallow_reply(b"fastlock:", cut=False)
+        in_thread(client.get_lock(name).is_locked)
+        renewals = figure(client, "renewals")
+        wait_until(lambda: not hold.held or figure(client, "renewals") > renewals + 1)
+        assert hold.held
+        client.close(release=True)
 
 
 @pytest.mark.parametrize("publish", ["PUBLISH", "SPUBLISH"])

@@ -7,7 +7,6 @@ import threading
 import time
 
 import pytest
-import redis
 
 import fastlock
 import fastlock.asyncio
@@ -15,10 +14,12 @@ from fastlock.testing import RedisServer
 from tests.faults.tools import (
     KINDS,
     PATIENCE_S,
+    busy,
     calls_of,
     channel_of,
     eventually_lock,
     frozen,
+    is_refusing,
     listeners,
     major_version,
     start_waiter,
@@ -39,13 +40,6 @@ HOLDER = """
     sys.stdin.readline()
     print(holds[0].held)
 """
-
-
-def is_refusing(server, error):
-    try:
-        ask(server, "GET", "probe")
-    except redis.RedisError as refusal:
-        return error in str(refusal)
 
 
 @contextlib.contextmanager
@@ -72,16 +66,6 @@ def loading(server):
     server.start_loading()
     wait_until(lambda: is_refusing(server, "loading"))
     yield "loading"
-
-
-@contextlib.contextmanager
-def busy(server):
-    ask(server, "CONFIG", "SET", "lua-time-limit", 10)
-    script = in_thread(lambda: ask(server, "EVAL", "while true do end", 0))
-    wait_until(lambda: is_refusing(server, "BUSY"))
-    yield "BUSY"
-    ask(server, "SCRIPT", "KILL")
-    assert script.exception(PATIENCE_S)
 
 
 class SlowLoader(RedisServer):

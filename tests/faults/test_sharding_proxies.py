@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 import fastlock
-from tests.faults.tools import KINDS, eventually_lock, exercise
+from tests.faults.tools import KINDS, busy, eventually_lock, exercise
 from tests.support.observing import wait_for_renewals
 from tests.support.programs import finish, program
 from tests.support.replication import ask
@@ -66,3 +66,12 @@ def test_one_server_still_gets_batches_through_a_relay(proxy, connect):
     client.get_lock("first").lock().unlock()
     client.unlock_many(client.try_lock_many(NAMES))
     assert max(int(one.args[2]) for one in proxy.commands if one.name == "EVALSHA") == len(NAMES)
+
+
+@pytest.mark.parametrize("passes_info", [True, False])
+def test_a_busy_shard_does_not_keep_a_client_from_the_other(passes_info, connect):
+    with ShardingProxy(passes_info=passes_info) as front:
+        sick = front.shards[1] if passes_info else front.shard_of("fastlock-probe")
+        name = next(name for name in NAMES if front.shard_of(name) is not sick)
+        with busy(sick):
+            assert connect(front.url, timeout=10).get_lock(name).try_lock()

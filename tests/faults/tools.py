@@ -5,6 +5,8 @@ import contextlib
 import os
 import signal
 
+import redis
+
 import fastlock
 import fastlock.asyncio
 from tests.support.kinds import kinds
@@ -103,3 +105,20 @@ def exercise(kind, client, rival, name):
     assert not lock.is_locked()
     with contextlib.suppress(fastlock.LockLost):
         last.unlock()
+
+
+def is_refusing(server, error):
+    try:
+        ask(server, "GET", "probe")
+    except redis.RedisError as refusal:
+        return error in str(refusal)
+
+
+@contextlib.contextmanager
+def busy(server):
+    ask(server, "CONFIG", "SET", "lua-time-limit", 10)
+    script = in_thread(lambda: ask(server, "EVAL", "while true do end", 0))
+    wait_until(lambda: is_refusing(server, "BUSY"))
+    yield "BUSY"
+    ask(server, "SCRIPT", "KILL")
+    assert script.exception(PATIENCE_S)

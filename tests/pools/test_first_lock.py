@@ -2,7 +2,9 @@
 
 import pytest
 
-from fastlock._topology.handshake import PROBE_COUNT
+from fastlock._topology.address_parser import address_of
+from fastlock._topology.errors import TransientError
+from fastlock._topology.handshake import PROBE_COUNT, shake_hands
 from tests.support.programs import run_program
 from tests.support.proxy import Proxy
 from tests.support.relay import Relay
@@ -48,9 +50,17 @@ def test_a_few_cut_connections_do_not_make_a_server_look_like_a_proxy(server, co
             assert hold.execute("INCR", "count") == 1
 
 
-def test_a_busy_moment_does_not_make_a_server_look_like_a_proxy(server, connect):
+def test_a_busy_moment_does_not_make_a_server_look_like_a_proxy(server):
     with Proxy(server.port) as proxy:
-        for _ in range(2 * (PROBE_COUNT - 1)):  # Of both connections, whichever asks first.
-            proxy.replace_reply(b"-BUSY Redis is busy running a script\r\n", b"fastlock-probe:")
-        with connect(proxy.url, timeout=30).get_lock("job") as hold:
-            assert hold.execute("INCR", "count") == 1
+        proxy.replace_reply(b"-BUSY Redis is busy running a script\r\n", b"fastlock-probe:")
+        [endpoint] = address_of(proxy.url).seeds
+        handshake = shake_hands(endpoint, 30, probe_count=PROBE_COUNT)
+        with handshake.connection:
+            assert handshake.identify(b"", prove=True) == (handshake.info["run_id"], True)
+
+
+@pytest.mark.parametrize("code", ["BUSY", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "LOADING"])
+def test_a_passing_error_is_not_taken_for_a_lack_of_rights(server, code):
+    with Proxy(server.port) as proxy, pytest.raises(TransientError):
+        proxy.replace_reply(f"-{code} not now\r\n".encode(), b"INFO")
+        shake_hands(*address_of(proxy.url).seeds, 30)

@@ -30,10 +30,12 @@ cdef inline bint can_share_call(
 
 
 cdef inline bint needs_no_script(Connection* conn, Request* request) noexcept nogil:
-    """A proxy may hang up on PUBLISH, and ASKING covers only one command."""
+    """A proxy may hang up on PUBLISH, and ASKING covers only one command. Only a script can fall
+    back on PUBLISH when SPUBLISH is refused."""
     return (
         request.grant.kind.releases_by_commands and script_of(request).verb == RELEASE
         and conn.has_one_server and request.redirected_to == NULL
+        and (conn.node.engine.broadcasts or not conn.node.engine.clustered)
     )
 
 

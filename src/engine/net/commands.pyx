@@ -133,9 +133,8 @@ cdef void write_bare_release(Engine* engine, Connection* conn, Request* request)
     put_operand(engine, &conn.output, request, FIELD)
     expect_reply(engine, conn, DELETION, 1, False)
     if engine.clustered:
-        write_publication(engine, conn, request, "SPUBLISH", not engine.broadcasts)
-    if not engine.clustered or engine.broadcasts:
-        write_publication(engine, conn, request, "PUBLISH", True)
+        write_publication(engine, conn, request, "SPUBLISH", False)
+    write_publication(engine, conn, request, "PUBLISH", True)
 
 
 cdef void expect_reply(
