@@ -4,9 +4,9 @@ import os
 import threading
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn
-from weakref import WeakSet
+from weakref import ref
 
-from fastlock._core import Owner, current_owner
+from fastlock._core import Owner
 
 
 def refuse_token() -> NoReturn:
@@ -20,9 +20,13 @@ class Acquired:
     """What one `acquire` won. A call that waits for its turn keeps the one that it began with,
     since the lock object may be acquired again meanwhile."""
 
-    hold: Any = None  # Shortening replaces it. None once it has ended.
-    owner: Owner | None = None  # None once a release has been called.
+    is_releasing = False  # No further call then takes a turn, so the release cannot starve.
     turn: Any = None  # With asyncio, the task of the latest call that had to take turns.
+
+    def __init__(self, hold: Any = None, owner: "ref[Owner] | None" = None) -> None:
+        self.hold = hold  # Shortening replaces it. None once it has ended.
+        self.owner = owner
+        self.identity = object()  # Unlike this object, it does not keep the owner alive.
 
     def mutex(self) -> AbstractContextManager[Any]:
         """One for each process, since a thread may have it during a fork."""
@@ -36,27 +40,29 @@ class Local:
     """The present state of a lock object."""
 
     acquired = Acquired()
-    # Owners that had not released when another acquired. They have lost the lock, and the latest
-    # hold is not theirs to use.
-    _displaced: "WeakSet[Owner] | None" = None
 
-    def begin(self, hold: object) -> None:
-        acquired = Acquired()
-        acquired.hold, acquired.owner = hold, current_owner()
-        if (previous := self.acquired.owner) is not None:
-            vars(self).setdefault("_displaced", WeakSet()).add(previous)
-        if self._displaced:
-            self._displaced.discard(acquired.owner)
-        self.acquired = acquired
+    def __init__(self) -> None:
+        # The identity of each owner's acquisition, until a release of that has succeeded.
+        self._unreleased: dict[ref[Owner] | None, object] = {}
 
-    def of_caller(self, releases: bool) -> Acquired | None:
-        """None if the caller has been displaced."""
-        acquired = self.acquired  # Read first, since `begin` writes it last.
-        if self._displaced and (owner := current_owner()) in self._displaced:
-            if releases:
-                self._displaced.discard(owner)
-            return None
-        return acquired
+    def begin(self, hold: object, owner: Owner) -> None:
+        if len(self._unreleased) > 1:
+            for other in list(self._unreleased):
+                if other is not None and other() is None:
+                    self._unreleased.pop(other, None)
+        self.acquired = acquired = Acquired(hold, ref(owner))
+        self._unreleased[acquired.owner] = acquired.identity
+
+    def end(self, acquired: Acquired) -> None:
+        acquired.hold = None
+        if self._unreleased.get(acquired.owner) is acquired.identity:
+            self._unreleased.pop(acquired.owner, None)
+
+    def of_caller(self, caller: Owner) -> Acquired | None:
+        """The latest; or None if the caller has lost an earlier one, and must not use another's."""
+        acquired = self.acquired
+        own = self._unreleased.get(ref(caller))
+        return acquired if own is None or own is acquired.identity else None
 
     @property
     def token(self) -> bytes | None:
@@ -69,6 +75,7 @@ class Local:
         if token is not None:
             refuse_token()
         self.acquired = Acquired()
+        self._unreleased.clear()
 
 
 class ThreadLocal(Local, threading.local):

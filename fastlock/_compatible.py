@@ -13,6 +13,7 @@ from fastlock._core import (
     Extend,
     Job,
     NamedTarget,
+    Owner,
     Pause,
     Steps,
     acquire_job,
@@ -140,28 +141,26 @@ class BaseCompatibleLock:
     def _unheld_error(self, action: str) -> Exception:
         return self._error("LockError", f"cannot {action} lock {self._target.name!r}: not acquired")
 
-    def _displaced_error(self) -> Exception:
-        return self._error(
-            "LockNotOwnedError", f"lock {self._target.name!r} was lost, and has been acquired again"
-        )
-
-    def _to_release(self) -> Acquired:
-        """From now on no other call takes a turn, so the release cannot starve."""
-        acquired: Acquired | None = self.local.of_caller(True)
+    def _acquired_by(self, caller: Owner, action: str) -> Acquired:
+        acquired: Acquired | None = self.local.of_caller(caller)
         if acquired is None:
-            raise self._displaced_error()
-        acquired.owner = None
+            problem = f"lock {self._target.name!r} was lost, and has been acquired again"
+            raise self._error("LockNotOwnedError", problem)
+        if acquired.hold is None:
+            raise self._unheld_error(action)
         return acquired
 
-    def _to_check(self) -> Acquired | None:
-        acquired: Acquired | None = self.local.of_caller(False)
-        return None if acquired is None or acquired.owner is None else acquired
+    def _to_check(self, caller: Owner) -> Acquired | None:
+        acquired: Acquired | None = self.local.of_caller(caller)
+        return (
+            acquired
+            if acquired and acquired.hold is not None and not acquired.is_releasing
+            else None
+        )
 
-    def _to_extend(self, action: str) -> Acquired:
-        acquired: Acquired | None = self.local.of_caller(False)
-        if acquired is None:
-            raise self._displaced_error()
-        if acquired.owner is None:
+    def _to_extend(self, caller: Owner, action: str) -> Acquired:
+        acquired = self._acquired_by(caller, action)
+        if acquired.is_releasing:
             raise self._unheld_error(action)
         if not self.timeout:
             raise self._error("LockError", f"cannot {action} a lock with no timeout: it is renewed")

@@ -11,7 +11,15 @@ import redis.lock
 
 from fastlock._acquired import Acquired, refuse_token
 from fastlock._compatible import BaseCompatibleLock
-from fastlock._core import acquire_job, await_acquisition, run_awaited, run_blocking
+from fastlock._core import (
+    Owner,
+    acquire_job,
+    await_acquisition,
+    current_owner,
+    quiet_release,
+    run_awaited,
+    run_blocking,
+)
 from fastlock._errors import FastlockError
 from fastlock._kinds.plans import Plan
 from fastlock._shared import close
@@ -51,11 +59,12 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
         except FastlockError as error:
             hold = run_blocking(self._after_error(error, options, sleep))
         if hold is not None:
-            self.local.begin(hold)
+            self.local.begin(hold, current_owner())
         return hold is not None
 
     def release(self) -> None:
-        acquired = self._to_release()
+        acquired = self._acquired_by(current_owner(), "release")
+        acquired.is_releasing = True
         with self._turn(acquired):
             if (hold := acquired.hold) is None:
                 raise self._unheld_error("release")
@@ -63,22 +72,22 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
                 hold.unlock()
             except FastlockError as error:
                 self._fail_release(acquired, error)
-            acquired.hold = None
+            self.local.end(acquired)
 
     def locked(self) -> bool:
         return bool(run_blocking(self._translated(self._locked())))
 
     def owned(self) -> bool:
-        acquired = self._to_check()
+        acquired = self._to_check(current_owner())
         return bool(acquired and self._run_in_turn(acquired, self._owned(acquired)))
 
     def extend(self, additional_time: float, replace_ttl: bool = False) -> Any:
-        acquired = self._to_extend("extend")
+        acquired = self._to_extend(current_owner(), "extend")
         plan = self._extend(acquired, "extend", additional_time, replace_ttl)
         return self._run_in_turn(acquired, plan)
 
     def reacquire(self) -> Any:
-        acquired = self._to_extend("reacquire")
+        acquired = self._to_extend(current_owner(), "reacquire")
         return self._run_in_turn(acquired, self._extend(acquired, "reacquire", self.timeout, True))
 
     def __enter__(self) -> Self:
@@ -93,12 +102,24 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
             self.release()
 
 
+def _release_if_cancelled(acquired: Acquired, turn: asyncio.Future[Any]) -> None:
+    """Every task is cancelled when a loop ends."""
+    if turn.cancelled() and (hold := acquired.hold) is not None:
+        acquired.hold = None
+        quiet_release(hold).abandon()
+
+
 class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
-    """Without `timeout` it is renewed for as long as it is held."""
+    """Without `timeout` it is renewed for as long as it is held.
+
+    Its methods note who calls them, since `shield` or `wait_for` may await them in another task.
+    """
 
     _awaited = True
 
-    async def _in_turn(self, acquired: Acquired, call: Callable[[], Awaitable[Any]]) -> Any:
+    def _take_turn(
+        self, acquired: Acquired, call: Callable[[], Awaitable[Any]]
+    ) -> asyncio.Future[Any]:
         """An extension is several steps, which no other task and no cancellation may part."""
 
         async def run(earlier: asyncio.Future[Any] | None) -> Any:
@@ -109,62 +130,77 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
 
         turn = acquired.turn = asyncio.ensure_future(run(acquired.turn))
         turn.add_done_callback(lambda _: turn.cancelled() or turn.exception())  # Never logged.
-        return await asyncio.shield(turn)
+        return turn
 
     async def _run_in_turn(self, acquired: Acquired, plan: Plan[bool]) -> Any:
-        return await self._in_turn(acquired, lambda: run_awaited(self._translated(plan)))
+        turn = self._take_turn(acquired, lambda: run_awaited(self._translated(plan)))
+        return await asyncio.shield(turn)
 
-    async def acquire(
+    def acquire(
         self,
         blocking: bool | None = None,
         blocking_timeout: float | None = None,
         token: object = None,
         *,
         sleep: float | None = None,
-    ) -> bool:
+    ) -> Coroutine[Any, Any, bool]:
         if token is not None:
             refuse_token()
-        options = self._acquire_options(blocking, blocking_timeout)
+        return self._acquire(current_owner(), blocking, blocking_timeout, sleep)
+
+    async def _acquire(
+        self, caller: Owner, blocking: bool | None, wait_s: float | None, sleep_s: float | None
+    ) -> bool:
+        options = self._acquire_options(blocking, wait_s)
         try:
             hold = await await_acquisition(self._target, options)
         except FastlockError as error:
-            hold = await run_awaited(self._after_error(error, options, sleep))
+            hold = await run_awaited(self._after_error(error, options, sleep_s))
         if hold is not None:
-            self.local.begin(hold)
+            self.local.begin(hold, caller)
         return hold is not None
 
-    async def release(self) -> None:
-        acquired = self._to_release()
-        if acquired.turn is None or acquired.turn.done():
-            await self._release(acquired)
-        else:
-            await self._in_turn(acquired, partial(self._release, acquired))
+    def release(self) -> Coroutine[Any, Any, None]:
+        return self._release(current_owner())
 
-    async def _release(self, acquired: Acquired) -> None:
+    async def _release(self, caller: Owner) -> None:
+        acquired = self._acquired_by(caller, "release")
+        acquired.is_releasing = True
+        if acquired.turn is None or acquired.turn.done():
+            return await self._unlock(acquired)
+        turn = self._take_turn(acquired, partial(self._unlock, acquired))
+        turn.add_done_callback(partial(_release_if_cancelled, acquired))
+        await asyncio.shield(turn)
+
+    async def _unlock(self, acquired: Acquired) -> None:
         if (hold := acquired.hold) is None:
             raise self._unheld_error("release")
         try:
             await hold.unlock()
         except FastlockError as error:
             self._fail_release(acquired, error)
-        acquired.hold = None
+        self.local.end(acquired)
 
     async def locked(self) -> bool:
         return bool(await run_awaited(self._translated(self._locked())))
 
-    async def owned(self) -> bool:
-        acquired = self._to_check()
-        return bool(acquired and await self._run_in_turn(acquired, self._owned(acquired)))
+    def owned(self) -> Coroutine[Any, Any, bool]:
+        return self._is_owned_by(current_owner())
 
-    async def extend(self, additional_time: float, replace_ttl: bool = False) -> Any:
-        acquired = self._to_extend("extend")
-        plan = self._extend(acquired, "extend", additional_time, replace_ttl)
-        return await self._run_in_turn(acquired, plan)
+    async def _is_owned_by(self, caller: Owner) -> bool:
+        if (acquired := self._to_check(caller)) is None:
+            return await asyncio.sleep(0, False)  # A loop of these must let others run.
+        return bool(await self._run_in_turn(acquired, self._owned(acquired)))
 
-    async def reacquire(self) -> Any:
-        acquired = self._to_extend("reacquire")
-        plan = self._extend(acquired, "reacquire", self.timeout, True)
-        return await self._run_in_turn(acquired, plan)
+    def extend(self, additional_time: float, replace_ttl: bool = False) -> Coroutine[Any, Any, Any]:
+        return self._extend_for(current_owner(), "extend", additional_time, replace_ttl)
+
+    def reacquire(self) -> Coroutine[Any, Any, Any]:
+        return self._extend_for(current_owner(), "reacquire", self.timeout, True)
+
+    async def _extend_for(self, caller: Owner, action: str, span_s: Any, replaces: bool) -> Any:
+        acquired = self._to_extend(caller, action)
+        return await self._run_in_turn(acquired, self._extend(acquired, action, span_s, replaces))
 
     async def __aenter__(self) -> Self:
         if not await self.acquire():

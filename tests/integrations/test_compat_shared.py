@@ -9,8 +9,20 @@ import redis.asyncio
 from redis.exceptions import LockNotOwnedError
 
 from fastlock.compat import AsyncLock, Lock
+from tests.faults.tools import frozen
 from tests.support.programs import in_thread, run_program
 from tests.support.waiting import wait_until
+
+
+def eventually(call):
+    return wait_until(call, 30, ignore=redis.ConnectionError)
+
+
+def as_another_task(method, *arguments):
+    async def call():
+        return await method(*arguments)
+
+    return asyncio.create_task(call())
 
 
 def test_a_cancelled_shortening_keeps_the_lock(server, admin):
@@ -55,11 +67,11 @@ def test_a_task_that_waited_for_its_turn_leaves_a_later_hold_alone(server, admin
         if late == "cancelled release":
             call.cancel()
         lock.timeout = 600
-        assert await asyncio.create_task(lock.acquire())  # Once the first lease has run out.
+        assert await as_another_task(lock.acquire)  # Once the first lease has run out.
         slow_extension.set_result(True)
         with pytest.raises(asyncio.CancelledError if call.cancelling() else LockNotOwnedError):
             await call
-        assert await asyncio.create_task(lock.owned()) and admin.pttl("job") > 500_000
+        assert await as_another_task(lock.owned) and admin.pttl("job") > 500_000
 
     asyncio.run(main())
 
@@ -93,10 +105,10 @@ def test_a_task_that_lost_the_lock_is_told_and_leaves_the_next_holder_alone(serv
         with pytest.raises(LockNotOwnedError):
             async with lock:
                 admin.delete("job")
-                assert await asyncio.create_task(lock.acquire())
+                assert await as_another_task(lock.acquire)
                 assert not await lock.owned()
         assert admin.exists("job")
-        await asyncio.create_task(lock.release())
+        await as_another_task(lock.release)
 
     asyncio.run(main())
     assert not admin.exists("job")
@@ -108,7 +120,7 @@ def test_a_thread_that_lost_the_lock_is_told_and_leaves_the_next_holder_alone(ad
     lock.timeout = 600
     assert in_thread(lock.acquire).result(30)
     assert not lock.owned()
-    for call in (lock.reacquire, lock.release):
+    for call in (lock.reacquire, lock.release, lock.release):
         with pytest.raises(LockNotOwnedError):
             call()
     in_thread(lock.release).result(30)
@@ -117,13 +129,68 @@ def test_a_thread_that_lost_the_lock_is_told_and_leaves_the_next_holder_alone(ad
 
 def test_callers_that_never_release_are_forgotten(server):
     async def main():
-        lock = redis.asyncio.from_url(server.url).lock("rate", timeout=0.2, lock_class=AsyncLock)
-        for _ in range(4):
-            assert await asyncio.create_task(lock.acquire())
-        return lock
+        for _ in range(3):
+            assert await as_another_task(lock.acquire)
 
-    lock = asyncio.run(main())
-    wait_until(lambda: gc.collect() >= 0 and len(lock.local._displaced) == 0)
+    lock_class = AsyncLock.with_options(watchdog_lease=3)
+    lock = redis.asyncio.from_url(server.url).lock("rate", timeout=0.3, lock_class=lock_class)
+    asyncio.run(main())
+    earlier = list(lock.local._unreleased)[:-1]
+    wait_until(lambda: gc.collect() >= 0 and not any(owner() for owner in earlier))
+    asyncio.run(lock.acquire())
+    assert earlier and not lock.local._unreleased.keys() & earlier
+
+
+def test_a_call_belongs_to_its_caller_whichever_task_awaits_it(server, admin):
+    async def main():
+        lock = redis.asyncio.from_url(server.url).lock("job", timeout=0.5, lock_class=AsyncLock)
+        assert await asyncio.create_task(lock.acquire())
+        lock.timeout = 600
+        assert await as_another_task(lock.acquire)
+        with pytest.raises(LockNotOwnedError):
+            await asyncio.shield(lock.release())
+        await as_another_task(lock.release)
+        assert await asyncio.create_task(lock.acquire())
+        await lock.release()
+
+    asyncio.run(main())
+    assert not admin.exists("job")
+
+
+def test_repeating_a_failed_release_leaves_the_next_holder_alone(server, admin):
+    lock = admin.lock("job", lock_class=Lock.with_options(timeout=1), thread_local=False)
+    assert eventually(lock.acquire)
+    with frozen(server), pytest.raises(redis.ConnectionError):
+        lock.release()
+    assert in_thread(eventually, lock.acquire).result(60)
+    with pytest.raises(LockNotOwnedError):
+        lock.release()
+    assert not lock.owned() and admin.exists("job")
+
+
+def test_a_release_goes_on_when_every_task_is_cancelled(server, admin):
+    async def main():
+        assert await lock.acquire()
+        lock.local.acquired.turn = asyncio.Future()
+        releasing = asyncio.create_task(lock.release())
+        await asyncio.sleep(0)
+        assert not releasing.done()
+
+    lock = redis.asyncio.from_url(server.url).lock("job", lock_class=AsyncLock)
+    asyncio.run(main())
+    wait_until(lambda: not admin.exists("job"))
+
+
+def test_a_loop_of_checks_lets_another_task_acquire(server, admin):
+    async def main():
+        lock = redis.asyncio.from_url(server.url).lock("job", lock_class=AsyncLock)
+        acquiring = as_another_task(lock.acquire)
+        while not await lock.owned():
+            pass
+        assert await acquiring
+        await lock.release()
+
+    asyncio.run(main())
 
 
 @pytest.mark.parametrize("timeout", [None, 600])
