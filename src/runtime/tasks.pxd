@@ -24,6 +24,7 @@ cdef class Operation:
     cdef Job job
     cdef TaskWaiter waiter
     cdef Progress progress
+    cdef object refusal  # To raise once the loop has had a turn.
 
     cdef object outcome(self, object value)
     # What to yield; or the result, once `progress` is OVER.

@@ -12,6 +12,8 @@ import warnings
 from contextvars import Context
 from weakref import WeakValueDictionary, ref
 
+from fastlock._errors import LockTimeout
+
 cdef object notifiers = WeakValueDictionary()  # By id(loop). The loop's reader keeps each alive.
 cdef object latest_notifier_ref = None
 
@@ -122,6 +124,8 @@ cdef class Operation:
         # A loop of local refusals must let the holder run.
         cdef bint must_yield = first and not self.job.is_release()
         try:
+            if self.refusal is not None:
+                raise self.refusal
             while self.progress != READY and not self.job.advance(waiter):
                 if waiter.suspend(notifier_of_running_loop()):
                     waiter._asyncio_future_blocking = True
@@ -133,7 +137,10 @@ cdef class Operation:
                 self.progress = READY
                 return None
             value = self.outcome(self.job.value)
-        except BaseException:
+        except BaseException as error:
+            if must_yield and isinstance(error, LockTimeout):
+                self.refusal = error
+                return None
             self.give_up()
             raise
         self.progress = OVER
@@ -159,7 +166,7 @@ cdef class Operation:
             if self.waiter is not None:
                 self.waiter.unsuspend()
                 self.waiter.flush()
-        self.job = self.waiter = None
+        self.job = self.waiter = self.refusal = None
 
     cdef refuse(self, str advice):
         self.close()

@@ -18,7 +18,7 @@ from fastlock._core.runtime.greenlets cimport GreenletWaiter, is_under_gevent
 import os
 import threading
 
-from fastlock._errors import FastlockError
+from fastlock._errors import FastlockError, LockTimeout
 
 # A signal that lands on another thread does not end the main thread's sleep.
 cdef int64_t SIGNAL_CHECK_NS = 50 * MS
@@ -85,9 +85,19 @@ cpdef refuse_eventlet():
         )
 
 
-cpdef object run_blocking(Job job):
+cdef let_others_run(bint green):
+    """A loop of local refusals must not keep the holder from running."""
     global prompt_calls
-    cdef bint green, slept = False
+    prompt_calls += 1
+    if green:
+        loaded_modules["gevent"].sleep(0)
+    elif prompt_calls % REFUSALS_PER_YIELD == 0:
+        with nogil:
+            pass
+
+
+cpdef object run_blocking(Job job):
+    cdef bint green = False, slept = False
     cdef Waiter waiter = None
     try:
         green = is_under_gevent()  # This can run Python code, and so a signal handler.
@@ -105,15 +115,11 @@ cpdef object run_blocking(Job job):
             else:
                 sleep_on_thread(waiter)
         if not slept:
-            # A loop of local refusals must not keep the holder from running.
-            prompt_calls += 1
-            if green:
-                loaded_modules["gevent"].sleep(0)
-            elif prompt_calls % REFUSALS_PER_YIELD == 0:
-                with nogil:
-                    pass
-    except BaseException:
+            let_others_run(green)
+    except BaseException as error:
         job.abandon()
+        if not slept and isinstance(error, LockTimeout):
+            let_others_run(green)
         raise
     finally:
         if waiter is not None:

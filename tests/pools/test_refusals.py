@@ -7,13 +7,17 @@ from tests.support.programs import run_program
 TRIES = {
     "plain": "client.get_lock('job').try_lock()",
     "past its deadline": "client.get_lock('job').try_lock(wait=1e-6)",
+    "raising": "none_if_busy(client.get_lock('job').lock, wait=0)",
     "write": "client.get_read_write_lock('job').write.try_lock()",
     "multi": "client.get_multi_lock(client.get_read_write_lock('job').write).try_lock()",
     "many": "client.try_lock_many(['job'])",
 }
 PROGRAMS = {
     "asyncio": """
-        import asyncio, fastlock
+        import asyncio, contextlib, fastlock
+        async def none_if_busy(call, **options):
+            with contextlib.suppress(fastlock.LockTimeout):
+                return await call(**options)
         async def spin():
             while not (hold := first(await {attempt})):
                 pass
@@ -31,7 +35,10 @@ PROGRAMS = {
     "gevent": """
         from gevent import monkey
         monkey.patch_all()
-        import gevent, fastlock
+        import contextlib, gevent, fastlock
+        def none_if_busy(call, **options):
+            with contextlib.suppress(fastlock.LockTimeout):
+                return call(**options)
         def spin():
             while not (hold := first({attempt})):
                 pass
