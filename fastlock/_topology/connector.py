@@ -91,7 +91,9 @@ class Connector:
         ending = _Ending()
         try:
             wanted = [role for role in ConnectionRole if roles >> role & 1]
-            if len(wanted) > 1 and self._may_dial_together(node, *wanted[:2]):
+            # The first time, two are dialled side by side. Later a slow dial of the second could
+            # delay the next try of the first, on which held locks depend.
+            if len(wanted) > 1 and (node, wanted[0]) not in self._tried:
                 ending = self._connect_side_by_side(node, node_address, *wanted[:2])
                 del wanted[:2]
             for role in wanted:
@@ -100,14 +102,6 @@ class Connector:
         finally:
             problem = ending.problem.encode(errors="replace")
             self._session.end_connecting(node, problem, ending.rejection)
-
-    def _may_dial_together(self, node: int, first: ConnectionRole, second: ConnectionRole) -> bool:
-        """A slow dial of the second must not delay the next try of the first, on which held locks
-        depend. None is held before node 0 is first dialled, but a slot can bring one elsewhere."""
-        silence_s = self._session.silence_s
-        return (node, first) not in self._tried and (
-            node == 0 or silence_s(second) <= silence_s(first)
-        )
 
     def _connect_side_by_side(
         self, node: int, node_address: str, first: ConnectionRole, second: ConnectionRole
@@ -161,9 +155,11 @@ class Connector:
             self._flights.start("routes", lambda: self._set_routes(self._cluster.routes(suspect)))
         self._tried.add((node, role))
         probe_count = 1 if role is ConnectionRole.LISTENING else PROBE_COUNT
+        # While any role is being dialled, the node's renewals cannot be.
+        timeout_s = self._timeout_s if self._session.holds_any() else self._session.silence_s(role)
         return shake_hands(
             self._locate(node_address),
-            self._session.silence_s(role),
+            timeout_s,
             self._name,
             self._settings.prefix,
             0 if node or self._sentinels else probe_count,

@@ -13,7 +13,7 @@ from fastlock._core.engine.engine cimport (
     Counter, Engine, EngineOptions, Event, Grant, Meter, Outcome, ReplicaPolicy, Route,
     ServerTraits, ask_replication_info, attach_connection, copy_metrics, end_connecting,
     engine_begin_closing, engine_join, engine_new, engine_prepare_for_exit, engine_set_meter,
-    engine_start, finish_event, grant_loss, grant_name, name_bytes, name_size, reconnect,
+    engine_start, finish_event, grant_loss, grant_name, holds_any, name_bytes, name_size, reconnect,
     set_replica_policy, set_routes, set_thread_role, shares_calls, silence_ns_of, take_events,
     wake_long_waiters, wake_supervisor,
 )
@@ -99,6 +99,9 @@ cdef class Session(EngineHandle):
     @property
     def shares_calls(self):
         return shares_calls(self.engine)
+
+    def holds_any(self):
+        return holds_any(self.engine)
 
     def silence_s(self, ConnectionRole role):
         return silence_ns_of(self.engine, role) / 1e9

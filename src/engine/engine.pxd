@@ -130,6 +130,8 @@ cdef int64_t silence_ns_of(Engine* engine, ConnectionRole role) noexcept nogil
 
 cdef int64_t long_wait_ns_of(Engine* engine) noexcept nogil
 
+cdef bint holds_any(Engine* engine) noexcept nogil
+
 # Whether any names can go in one call. Only a hint, so read without the mutex.
 cdef bint shares_calls(Engine* engine) noexcept nogil
 

@@ -13,6 +13,7 @@ from fastlock._core.base.list cimport list_append, list_first, list_init, list_r
 from fastlock._core.base.table cimport table_init
 from fastlock._core.base.buffer cimport buffer_free, put
 from fastlock._core.base.wakeup cimport thread_queue, wakeup_signal
+from fastlock._core.engine.metrics cimport LOCKS_HELD, MAX_GROUPS
 from fastlock._core.engine.types cimport (
     ACQUIRE, AWAIT_CLOSE, CLIENT_ID_BYTES, COMMANDING, COMMIT, DETACH, EXECUTE, EXTEND, JOINED,
     LISTENING, PENDING, PROBLEM_BYTES, PROCESS_BYTES, READ, REENTER, RENEWING, STOPPED, Connection,
@@ -166,6 +167,17 @@ cdef int64_t silence_ns_of(Engine* engine, ConnectionRole role) noexcept nogil:
 
 cdef int64_t long_wait_ns_of(Engine* engine) noexcept nogil:
     return engine.lease_ms * MS // 6
+
+
+cdef bint holds_any(Engine* engine) noexcept nogil:
+    cdef int group
+    cdef int64_t held = 0
+    engine_lock(engine)
+    for group in range(MAX_GROUPS):
+        if engine.meters[group].own != NULL:
+            held += engine.meters[group].own.counters[<int>LOCKS_HELD]
+    engine_unlock(engine)
+    return held > 0
 
 
 cdef bint shares_calls(Engine* engine) noexcept nogil:

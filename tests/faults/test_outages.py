@@ -257,3 +257,16 @@ def test_calls_that_failed_in_an_outage_do_not_queue_up(how, proxy, connect, adm
     sent = {arg for command in proxy.commands for arg in command.args if arg.startswith(b"many:")}
     assert len(sent) < batches * size / 2 if how == "silent" else not sent
     assert admin.keys("many:*") == []
+
+
+def test_a_silent_dial_for_commands_does_not_hold_up_the_one_for_renewals(server, proxy, connect):
+    client = connect(proxy.url, watchdog_lease=6, timeout=120)
+    hold = client.get_lock("job").lock()
+    wait_for_renewals(client, 1)
+    proxy.swallow_reply("other")
+    silent_dial = proxy.swallow_reply("SETNAME", cut=False)
+    proxy.swallow_reply("job")
+    in_thread(client.get_lock("other").is_locked)
+    silent_dial.wait()
+    wait_until(lambda: not hold.held or figure(client, "renewals") > 2)
+    assert hold.held
