@@ -28,7 +28,7 @@ LAYERS = [
     "_service",
     "_kinds",
     "_options _exclusive _deferred _deadline _client _blocking asyncio",
-    "_shared _acquired _compatible compat",
+    "_shared _compatible compat",
     "__init__",
     "celery django opentelemetry prometheus testing",
     "_cli __main__",

@@ -1,13 +1,15 @@
 """What redis-py's Lock does, for both interfaces of fastlock.compat."""
 
 import sys
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn, Self, cast
 
-from fastlock._acquired import Acquired, Local, ThreadLocal, refuse_token
 from fastlock._core import (
+    Acquired,
     AcquireOptions,
+    Acquisitions,
     BaseHold,
     Detach,
     Extend,
@@ -32,6 +34,36 @@ from fastlock._topology.private_api import library_of
 from fastlock._types import SECOND
 
 MIN_LEASE_S = 0.01
+
+
+def refuse_token() -> NoReturn:
+    raise ValueError(
+        "fastlock cannot lock or release under a token of your own: to release in another "
+        "process, pass it the ticket from hold.detach(lease=...), and call client.adopt(ticket)"
+    )
+
+
+class Local:
+    """The present state of a lock object."""
+
+    def __init__(self) -> None:
+        self.acquisitions = Acquisitions()
+
+    @property
+    def token(self) -> bytes | None:
+        """Only for telling holds apart, and whether there is one."""
+        acquired = self.acquisitions.latest
+        return None if acquired.hold is None else b"fastlock:%x" % id(acquired)
+
+    @token.setter
+    def token(self, token: object) -> None:
+        if token is not None:
+            refuse_token()
+        self.acquisitions = Acquisitions()
+
+
+class ThreadLocal(Local, threading.local):
+    pass
 
 
 class BaseCompatibleLock:
@@ -141,27 +173,26 @@ class BaseCompatibleLock:
     def _unheld_error(self, action: str) -> Exception:
         return self._error("LockError", f"cannot {action} lock {self._target.name!r}: not acquired")
 
-    def _acquired_by(self, caller: Owner, action: str) -> Acquired:
-        acquired: Acquired | None = self.local.of_caller(caller)
+    def _not_callers_error(self, caller: Owner, action: str) -> Exception:
+        if self.local.acquisitions.of_caller(caller) is not None:
+            return self._unheld_error(action)
+        problem = f"lock {self._target.name!r} was lost, and has been acquired again"
+        return self._error("LockNotOwnedError", problem)
+
+    def _held_by(self, caller: Owner) -> Acquired | None:
+        acquired: Acquired | None = self.local.acquisitions.of_caller(caller)
+        is_held = acquired and acquired.hold is not None and not acquired.is_releasing
+        return acquired if is_held else None
+
+    def _to_release(self, caller: Owner) -> Acquired:
+        acquired: Acquired | None = self.local.acquisitions.begin_release(caller)
         if acquired is None:
-            problem = f"lock {self._target.name!r} was lost, and has been acquired again"
-            raise self._error("LockNotOwnedError", problem)
-        if acquired.hold is None:
-            raise self._unheld_error(action)
+            raise self._not_callers_error(caller, "release")
         return acquired
 
-    def _to_check(self, caller: Owner) -> Acquired | None:
-        acquired: Acquired | None = self.local.of_caller(caller)
-        return (
-            acquired
-            if acquired and acquired.hold is not None and not acquired.is_releasing
-            else None
-        )
-
     def _to_extend(self, caller: Owner, action: str) -> Acquired:
-        acquired = self._acquired_by(caller, action)
-        if acquired.is_releasing:
-            raise self._unheld_error(action)
+        if (acquired := self._held_by(caller)) is None:
+            raise self._not_callers_error(caller, action)
         if not self.timeout:
             raise self._error("LockError", f"cannot {action} a lock with no timeout: it is renewed")
         return acquired

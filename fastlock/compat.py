@@ -9,18 +9,16 @@ from typing import Any, Self
 import redis.asyncio.lock
 import redis.lock
 
-from fastlock._acquired import Acquired, refuse_token
-from fastlock._compatible import BaseCompatibleLock
+from fastlock._compatible import BaseCompatibleLock, refuse_token
 from fastlock._core import (
+    AcquireAndNote,
+    Acquired,
     Owner,
-    acquire_job,
-    await_acquisition,
+    ReleaseAndNote,
     current_owner,
-    quiet_release,
     run_awaited,
     run_blocking,
 )
-from fastlock._errors import FastlockError
 from fastlock._kinds.plans import Plan
 from fastlock._shared import close
 
@@ -54,31 +52,20 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
         if type(sleep) is bool:  # From a library that calls it as it would a threading.Lock.
             sleep, blocking = None, sleep
         options = self._acquire_options(blocking, blocking_timeout)
-        try:
-            hold = run_blocking(acquire_job(self._target, options))
-        except FastlockError as error:
-            hold = run_blocking(self._after_error(error, options, sleep))
-        if hold is not None:
-            self.local.begin(hold, current_owner())
-        return hold is not None
+        return run_blocking(AcquireAndNote(self, options, sleep))
 
     def release(self) -> None:
-        acquired = self._acquired_by(current_owner(), "release")
-        acquired.is_releasing = True
+        if self.thread_local:
+            return run_blocking(ReleaseAndNote(self))
+        acquired = self._to_release(current_owner())
         with self._turn(acquired):
-            if (hold := acquired.hold) is None:
-                raise self._unheld_error("release")
-            try:
-                hold.unlock()
-            except FastlockError as error:
-                self._fail_release(acquired, error)
-            self.local.end(acquired)
+            run_blocking(ReleaseAndNote(self, acquired))
 
     def locked(self) -> bool:
         return bool(run_blocking(self._translated(self._locked())))
 
     def owned(self) -> bool:
-        acquired = self._to_check(current_owner())
+        acquired = self._held_by(current_owner())
         return bool(acquired and self._run_in_turn(acquired, self._owned(acquired)))
 
     def extend(self, additional_time: float, replace_ttl: bool = False) -> Any:
@@ -102,13 +89,6 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
             self.release()
 
 
-def _release_if_cancelled(acquired: Acquired, turn: asyncio.Future[Any]) -> None:
-    """Every task is cancelled when a loop ends."""
-    if turn.cancelled() and (hold := acquired.hold) is not None:
-        acquired.hold = None
-        quiet_release(hold).abandon()
-
-
 class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
     """Without `timeout` it is renewed for as long as it is held.
 
@@ -116,6 +96,7 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
     """
 
     _awaited = True
+    _takes_turns = False  # Until a call is made that needs one.
 
     def _take_turn(
         self, acquired: Acquired, call: Callable[[], Awaitable[Any]]
@@ -146,56 +127,39 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
     ) -> Coroutine[Any, Any, bool]:
         if token is not None:
             refuse_token()
-        return self._acquire(current_owner(), blocking, blocking_timeout, sleep)
-
-    async def _acquire(
-        self, caller: Owner, blocking: bool | None, wait_s: float | None, sleep_s: float | None
-    ) -> bool:
-        options = self._acquire_options(blocking, wait_s)
-        try:
-            hold = await await_acquisition(self._target, options)
-        except FastlockError as error:
-            hold = await run_awaited(self._after_error(error, options, sleep_s))
-        if hold is not None:
-            self.local.begin(hold, caller)
-        return hold is not None
+        options = self._acquire_options(blocking, blocking_timeout)
+        return run_awaited(AcquireAndNote(self, options, sleep))
 
     def release(self) -> Coroutine[Any, Any, None]:
-        return self._release(current_owner())
+        if self._takes_turns:
+            return self._release_in_turn(current_owner())
+        return run_awaited(ReleaseAndNote(self))
 
-    async def _release(self, caller: Owner) -> None:
-        acquired = self._acquired_by(caller, "release")
-        acquired.is_releasing = True
-        if acquired.turn is None or acquired.turn.done():
-            return await self._unlock(acquired)
-        turn = self._take_turn(acquired, partial(self._unlock, acquired))
-        turn.add_done_callback(partial(_release_if_cancelled, acquired))
+    async def _release_in_turn(self, caller: Owner) -> None:
+        acquired = self._to_release(caller)
+        release = ReleaseAndNote(self, acquired)
+        turn = self._take_turn(acquired, partial(run_awaited, release))
+        turn.add_done_callback(lambda _: release.abandon())  # A loop that ends cancels every task.
         await asyncio.shield(turn)
-
-    async def _unlock(self, acquired: Acquired) -> None:
-        if (hold := acquired.hold) is None:
-            raise self._unheld_error("release")
-        try:
-            await hold.unlock()
-        except FastlockError as error:
-            self._fail_release(acquired, error)
-        self.local.end(acquired)
 
     async def locked(self) -> bool:
         return bool(await run_awaited(self._translated(self._locked())))
 
     def owned(self) -> Coroutine[Any, Any, bool]:
+        self._takes_turns = True
         return self._is_owned_by(current_owner())
 
     async def _is_owned_by(self, caller: Owner) -> bool:
-        if (acquired := self._to_check(caller)) is None:
+        if (acquired := self._held_by(caller)) is None:
             return await asyncio.sleep(0, False)  # A loop of these must let others run.
         return bool(await self._run_in_turn(acquired, self._owned(acquired)))
 
     def extend(self, additional_time: float, replace_ttl: bool = False) -> Coroutine[Any, Any, Any]:
+        self._takes_turns = True
         return self._extend_for(current_owner(), "extend", additional_time, replace_ttl)
 
     def reacquire(self) -> Coroutine[Any, Any, Any]:
+        self._takes_turns = True
         return self._extend_for(current_owner(), "reacquire", self.timeout, True)
 
     async def _extend_for(self, caller: Owner, action: str, span_s: Any, replaces: bool) -> Any:

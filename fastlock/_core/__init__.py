@@ -1,6 +1,7 @@
 """What Python uses of the compiled core. Its modules are built from src/."""
 
 from fastlock._core.api.acquire import Busy, NamedTarget, target_of
+from fastlock._core.api.acquisitions import AcquireAndNote, Acquired, Acquisitions, ReleaseAndNote
 from fastlock._core.api.bulk import AcquireMany, ReleaseMany, at_most
 from fastlock._core.api.calls import Close, Evict, Pause, Promise, Query
 from fastlock._core.api.ending import Detach

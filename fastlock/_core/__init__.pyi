@@ -2,6 +2,7 @@ import enum
 import mmap
 import socket
 from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Generic, NoReturn, Self, TypeAlias, TypeVar, final
@@ -406,6 +407,31 @@ class AcquireMany(Job[list[Any]]):
 @final
 class ReleaseMany(Job[None]):
     def __new__(cls, holds: Iterable[BaseHold | None]) -> Self: ...
+
+@final
+class Acquired:
+    hold: Any
+    turn: Any
+    @property
+    def is_releasing(self) -> bool: ...
+    def mutex(self) -> AbstractContextManager[Any]: ...
+
+@final
+class Acquisitions:
+    @property
+    def latest(self) -> Acquired: ...
+    @property
+    def displaced(self) -> dict[object, int]: ...
+    def of_caller(self, caller: Owner) -> Acquired | None: ...
+    def begin_release(self, caller: Owner) -> Acquired | None: ...
+
+@final
+class AcquireAndNote(Job[bool]):
+    def __new__(cls, lock: object, options: AcquireOptions, sleep_s: float | None) -> Self: ...
+
+@final
+class ReleaseAndNote(Job[None]):
+    def __new__(cls, lock: object, acquired: Acquired | None = None) -> Self: ...
 
 def acquire_job(target: Target, options: AcquireOptions) -> Job[BaseHold | None]: ...
 def traced(job: Job[_T], client: ClientCore, name: str, kind_name: str) -> Job[_T]: ...

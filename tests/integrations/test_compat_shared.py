@@ -25,6 +25,13 @@ def as_another_task(method, *arguments):
     return asyncio.create_task(call())
 
 
+async def stall_turns(lock):
+    """As if a call were under way until the future is done."""
+    await lock.owned()
+    lock.local.acquisitions.latest.turn = asyncio.Future()
+    return lock.local.acquisitions.latest.turn
+
+
 def test_a_cancelled_shortening_keeps_the_lock(server, admin):
     async def main():
         lock = redis.asyncio.from_url(server.url).lock("job", timeout=600, lock_class=AsyncLock)
@@ -57,9 +64,9 @@ def test_a_release_that_is_cancelled_behind_an_extension_goes_on(server, admin):
 @pytest.mark.parametrize("late", ["release", "cancelled release", "shortening"])
 def test_a_task_that_waited_for_its_turn_leaves_a_later_hold_alone(server, admin, late):
     async def main():
-        lock = redis.asyncio.from_url(server.url).lock("job", timeout=0.5, lock_class=AsyncLock)
+        lock = redis.asyncio.from_url(server.url).lock("job", timeout=2, lock_class=AsyncLock)
         assert await lock.acquire()
-        slow_extension = lock.local.acquired.turn = asyncio.Future()
+        slow_extension = await stall_turns(lock)
         call = asyncio.create_task(
             lock.extend(60, True) if late == "shortening" else lock.release()
         )
@@ -135,10 +142,10 @@ def test_callers_that_never_release_are_forgotten(server):
     lock_class = AsyncLock.with_options(watchdog_lease=3)
     lock = redis.asyncio.from_url(server.url).lock("rate", timeout=0.3, lock_class=lock_class)
     asyncio.run(main())
-    earlier = list(lock.local._unreleased)[:-1]
+    earlier = list(lock.local.acquisitions.displaced)
     wait_until(lambda: gc.collect() >= 0 and not any(owner() for owner in earlier))
     asyncio.run(lock.acquire())
-    assert earlier and not lock.local._unreleased.keys() & earlier
+    assert earlier and not lock.local.acquisitions.displaced.keys() & earlier
 
 
 def test_a_call_belongs_to_its_caller_whichever_task_awaits_it(server, admin):
@@ -171,7 +178,7 @@ def test_repeating_a_failed_release_leaves_the_next_holder_alone(server, admin):
 def test_a_release_goes_on_when_every_task_is_cancelled(server, admin):
     async def main():
         assert await lock.acquire()
-        lock.local.acquired.turn = asyncio.Future()
+        await stall_turns(lock)
         releasing = asyncio.create_task(lock.release())
         await asyncio.sleep(0)
         assert not releasing.done()
@@ -213,7 +220,7 @@ def test_a_release_does_not_starve_behind_checks(server, admin, timeout):
 def test_a_release_does_not_wait_for_a_task_of_a_closed_loop(server, admin):
     async def begin():
         assert await lock.acquire()
-        lock.local.acquired.turn = asyncio.Future()
+        await stall_turns(lock)
 
     lock = redis.asyncio.from_url(server.url).lock("job", timeout=600, lock_class=AsyncLock)
     asyncio.run(begin())
@@ -225,7 +232,7 @@ def test_a_renewed_lock_is_released_without_waiting_for_a_turn(admin):
     """An interruption of that wait would leave it renewed for ever."""
     lock = admin.lock("job", lock_class=Lock, thread_local=False)
     assert lock.acquire()
-    with lock._turn(lock.local.acquired):
+    with lock._turn(lock.local.acquisitions.latest):
         in_thread(lock.release).result(30)
     assert not admin.exists("job")
 
@@ -238,7 +245,7 @@ def test_a_child_does_not_wait_for_a_thread_of_its_parent(server):
         assert lock.acquire()
         turn = threading.Barrier(2)
         def take_turn():
-            with lock._turn(lock.local.acquired):
+            with lock._turn(lock.local.acquisitions.latest):
                 turn.wait()
                 turn.wait()
         threading.Thread(target=take_turn).start()
@@ -253,3 +260,19 @@ def test_a_child_does_not_wait_for_a_thread_of_its_parent(server):
         os.wait()
         """
     assert run_program(source, server.url).split() == ["False", "True"]
+
+
+def test_calls_from_another_thread_use_the_hold_of_the_loops_thread(server, admin):
+    async def main():
+        def call(coroutine):
+            return asyncio.run_coroutine_threadsafe(coroutine, loop).result(30)
+
+        loop = asyncio.get_running_loop()
+        lock = redis.asyncio.from_url(server.url).lock("job", timeout=600, lock_class=AsyncLock)
+        assert await asyncio.to_thread(lambda: call(lock.acquire()))
+        await lock.release()
+        assert await lock.acquire()
+        await asyncio.to_thread(lambda: call(lock.release()))
+
+    asyncio.run(main())
+    assert not admin.exists("job")
