@@ -52,6 +52,7 @@ cdef class ReleaseAndNote(Job):
     cdef Owner caller
     cdef Acquired acquired
     cdef Job job
+    cdef bint has_begun
 
     # False if there is nothing to release.
     cdef bint begin(self) except -1

@@ -109,6 +109,7 @@ cdef class ReleaseAndNote(Job):
         return True
 
     cdef bint begin(self) except -1:
+        self.has_begun = True
         if self.acquired is None:
             self.acquired = acquisitions_of(self.lock).begin_release(self.caller)
         if self.acquired is not None and self.acquired.hold is not None:
@@ -127,5 +128,5 @@ cdef class ReleaseAndNote(Job):
         return True
 
     cpdef abandon(self):
-        if self.job is not None or self.begin():
+        if self.job is not None or (not self.has_begun and self.begin()):
             self.job.abandon()
