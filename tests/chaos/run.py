@@ -13,6 +13,7 @@ from tests.chaos.checker import check
 from tests.chaos.fleet import Fleet
 from tests.chaos.history import History, now_ns
 from tests.chaos.stages import STAGES
+from tests.chaos.stalls import recording_stalls
 from tests.support.waiting import wait_until
 
 PATIENCE_S = 40
@@ -43,6 +44,7 @@ def run(directory, topology, seconds, seed, *, broken=None, faults=None):
 
     with contextlib.ExitStack() as stack:
         stage = STAGES[topology](stack, random.Random(), history)
+        stack.enter_context(recording_stalls(history, stage.lease_s / 4))
         plan = {"seed": seed, "lease_s": stage.lease_s, "kinds": kinds, "broken": broken}
         plan["keeps_ledger"] = stage.guards_commands and not broken
         fleet = stage.fleet = stack.enter_context(Fleet(directory, stage, **plan))

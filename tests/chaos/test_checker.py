@@ -1,5 +1,6 @@
 """The checker's judgements, on made-up histories."""
 
+import ctypes
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from tests.chaos.history import (
     Witness,
     now_ns,
 )
+from tests.chaos.stalls import recording_stalls
 
 
 def belief(start, end, *, name="a", kind="plain", token=None):
@@ -217,3 +219,10 @@ def test_a_record_is_read_only_once_it_is_whole(tmp_path):
         while not writing.done():
             history.catch_up(tmp_path)
     assert history.catch_up(tmp_path).counts == {"holds": records}
+
+
+def test_a_stall_of_the_schedule_is_recorded_as_an_outage():
+    history = History()
+    with recording_stalls(history, shortest_s=0.1):
+        ctypes.PyDLL(None).usleep(300_000)  # It keeps the GIL.
+    assert any(one.end_ns - one.start_ns >= 300_000_000 for one in history.outages)
