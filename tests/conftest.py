@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import logging
 
 import pytest
@@ -23,6 +24,12 @@ def server(fastlock_server):
 def pytest_configure(config):
     config.addinivalue_line("markers", "alone: needs the machine, so other workers stand still")
     config.addinivalue_line("markers", "logs_failure: expects fastlock to log an error")
+
+
+def pytest_collection_finish():
+    """A collection that scans every module stops this process, and the relays in it, for long
+    enough on a busy machine to cost a short lease."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
