@@ -59,12 +59,16 @@ def _needs(key: bytes, clustered: bool, may_delete: bool) -> list[Need]:
     other_kinds["~*:rwlock_timeout:*"] = ("pttl", tagged(b"", key) + b":0:rwlock_timeout:1")
     queue = _keys(key, HelperKey(WAIT_QUEUE_KEY))
     permits = _commands(key, "zrange K 0 0", "zremrangebyscore K 0 0") | _keys(key, HOLDERS_KEY)
+    permits |= _channels(key, SEMAPHORE.channel_prefix)
     describing = _commands(key, "hscan K 0", "zscan K 0") | _keys(key, NOTE_KEY)
-    waking = _channels(key, LOCK_CHANNEL, read_write.CHANNEL_PREFIX, SEMAPHORE.channel_prefix)
+    waking = _channels(key, LOCK_CHANNEL, read_write.CHANNEL_PREFIX)
     channel = tagged(LOCK_CHANNEL.encode(), key)
     waking["+unsubscribe"] = ("unsubscribe", channel)
+    waking["+ping"] = ("ping",)
     if clustered:
         waking["+spublish"] = ("spublish", channel, 0)
+        waking["+sunsubscribe"] = ("sunsubscribe", channel)
+        waking["+ssubscribe"] = ("ssubscribe", channel)
     waking["+subscribe"] = ("subscribe", channel)  # After it the connection takes little else.
     return [
         Need("locks cannot work", True, plain),
@@ -74,6 +78,9 @@ def _needs(key: bytes, clustered: bool, may_delete: bool) -> list[Need]:
             "'fastlock ls' cannot name holders",
             False,
             {"+client|setname": ("client", "setname", "fastlock-doctor")},
+        ),
+        Need(
+            "locks fail while their slot migrates", False, _commands(key, *["asking"] * clustered)
         ),
         Need("semaphores cannot work", False, permits | queue),
         Need("labels and lock.info() cannot work", False, describing),

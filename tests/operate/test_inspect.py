@@ -15,6 +15,7 @@ from fastlock._cli.doctor import _version
 from fastlock._cli.rights import _needs
 from tests.faults.tools import start_waiter
 from tests.operate.command import ROOT, assert_one_line, fastlock
+from tests.support.acl import LEAST_ACL
 from tests.support.cluster import Cluster
 from tests.support.kinds import KINDS
 from tests.support.replication import Replicated
@@ -200,11 +201,13 @@ def test_following_the_doctors_advice_gives_a_user_every_kind_of_lock(call, serv
     assert {entry["object"] for entry in admin.acl_log()} <= {"client", "client|setinfo"}
 
 
-def test_doctor_tries_every_command_that_the_scripts_call():
+def test_doctor_tries_every_command_that_a_client_needs():
     scripts = "".join(path.read_text() for path in (ROOT / "fastlock").rglob("*.lua"))
     called = set(re.findall(r"(?:call|on_hash|if_typed)\('(\w+)'", scripts))
     tried = {probe[0] for need in _needs(b"key", True, True) for probe in need.probes.values()}
     assert "hset" in called and called - tried == set()
+    # The doctor needs SELECT and CLUSTER to get as far as trying.
+    assert set(re.findall(r"\+(\w+)", LEAST_ACL)) - tried == {"select", "cluster"}
 
 
 @pytest.mark.parametrize(
