@@ -1,9 +1,8 @@
 """redis-py's Lock on fastlock's engine: `r.lock(name, lock_class=fastlock.compat.Lock)`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Coroutine
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import Any, Self
 
 import redis.asyncio.lock
@@ -13,6 +12,7 @@ from fastlock._compatible import BaseCompatibleLock, refuse_token
 from fastlock._core import (
     AcquireAndNote,
     Acquired,
+    Job,
     Owner,
     ReleaseAndNote,
     current_owner,
@@ -69,13 +69,14 @@ class Lock(BaseCompatibleLock, redis.lock.Lock):
         return bool(acquired and self._run_in_turn(acquired, self._owned(acquired)))
 
     def extend(self, additional_time: float, replace_ttl: bool = False) -> Any:
-        acquired = self._to_extend(current_owner(), "extend")
-        plan = self._extend(acquired, "extend", additional_time, replace_ttl)
-        return self._run_in_turn(acquired, plan)
+        return self._extend_in_turn("extend", additional_time, replace_ttl)
 
     def reacquire(self) -> Any:
-        acquired = self._to_extend(current_owner(), "reacquire")
-        return self._run_in_turn(acquired, self._extend(acquired, "reacquire", self.timeout, True))
+        return self._extend_in_turn("reacquire", self.timeout, True)
+
+    def _extend_in_turn(self, action: str, span_s: Any, replaces: bool) -> Any:
+        acquired = self._to_extend(current_owner(), action)
+        return self._run_in_turn(acquired, self._extend(acquired, action, span_s, replaces))
 
     def __enter__(self) -> Self:
         if not self.acquire():
@@ -98,24 +99,21 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
     _awaited = True
     _takes_turns = False  # Until a call is made that needs one.
 
-    def _take_turn(
-        self, acquired: Acquired, call: Callable[[], Awaitable[Any]]
-    ) -> asyncio.Future[Any]:
+    def _take_turn(self, acquired: Acquired, job: Job[Any]) -> asyncio.Future[Any]:
         """An extension is several steps, which no other task and no cancellation may part."""
 
         async def run(earlier: asyncio.Future[Any] | None) -> Any:
             # Another loop's task may never run again, and could not wake this one.
             if earlier and not earlier.done() and earlier.get_loop() is asyncio.get_running_loop():
                 await asyncio.wait([earlier])
-            return await call()
+            return await run_awaited(job)
 
         turn = acquired.turn = asyncio.ensure_future(run(acquired.turn))
         turn.add_done_callback(lambda _: turn.cancelled() or turn.exception())  # Never logged.
         return turn
 
     async def _run_in_turn(self, acquired: Acquired, plan: Plan[bool]) -> Any:
-        turn = self._take_turn(acquired, lambda: run_awaited(self._translated(plan)))
-        return await asyncio.shield(turn)
+        return await asyncio.shield(self._take_turn(acquired, self._translated(plan)))
 
     def acquire(
         self,
@@ -138,7 +136,7 @@ class AsyncLock(BaseCompatibleLock, redis.asyncio.lock.Lock):
     async def _release_in_turn(self, caller: Owner) -> None:
         acquired = self._to_release(caller)
         release = ReleaseAndNote(self, acquired)
-        turn = self._take_turn(acquired, partial(run_awaited, release))
+        turn = self._take_turn(acquired, release)
         turn.add_done_callback(lambda _: release.abandon())  # A loop that ends cancels every task.
         await asyncio.shield(turn)
 
