@@ -14,7 +14,7 @@ from tests.kinds.tools import PATIENCE_S, fill
 from tests.support.acl import url_for_user
 from tests.support.hot_name import await_no_keys
 from tests.support.observing import wait_for_renewals
-from tests.support.programs import program
+from tests.support.programs import in_thread, program
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 
@@ -73,6 +73,31 @@ def test_waiters_are_served_in_order_whoever_releases(server, connect, admin):
         holds.pop(0).unlock()
         holds.append(waiter.result(PATIENCE_S))
         assert not any(later.done() for later in waiters[number + 1 :])
+
+
+@pytest.mark.parametrize("first_goes_by", ["winning", "giving up", "cancelling"])
+def test_only_the_first_waiter_listens_for_releases(server, connect, admin, first_goes_by):
+    def listeners():
+        return admin.pubsub_numsub("redisson_sc:{api}")[0][1]
+
+    hold, stop = connect(server.url).get_semaphore("api", 1).lock(), fastlock.Interrupt()
+    wait = 3 if first_goes_by == "giving up" else None
+    waiters = []
+    for options in [{"wait": wait, "interrupt": stop}, {}, {}, {}]:
+        waiters.append(in_thread(connect(server.url).get_semaphore("api", 1).lock, **options))
+        wait_until(lambda: admin.llen(QUEUE) == len(waiters))
+    wait_until(lambda: listeners() == 1)
+
+    with admin.pubsub() as watcher:
+        client_id = admin.lindex(QUEUE, 1).decode().split(":")[0]
+        watcher.subscribe(f"redisson_lock__channel:{{api}}:{client_id}")
+        assert watcher.get_message(timeout=PATIENCE_S)["type"] == "subscribe"
+        if first_goes_by == "winning":
+            hold.unlock()
+        elif first_goes_by == "cancelling":
+            stop.set()
+        assert watcher.get_message(timeout=PATIENCE_S)["data"].endswith(b" 0")  # A prompt.
+    wait_until(lambda: admin.llen(QUEUE) == 3 and listeners() == 1)
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])

@@ -1,8 +1,9 @@
 -- The semaphore's wait queue. Follows semaphore.lua and wait_queue.lua.
 --
--- Every release, and every attempt in the queue, offers all free permits to the first waiters. Each
--- waiting client listens on the channel, so after anybody else's release one of its waiters does
--- so. Now and then one permit is left free for a moment, for those that are not in the queue.
+-- Every release, and every attempt in the queue, offers all free permits to the first waiters.
+-- Any holder may be one that does not know of the queue, so the first waiter always listens on the
+-- channel, and whoever becomes first is prompted. The others do not listen. Now and then one permit
+-- is left free for a moment, for those that are not in the queue.
 --
 -- The order outlasts a stall of the server, or of all the waiters, of some seconds.
 local PERMIT_OPEN_MS = 2
@@ -33,32 +34,29 @@ end
 local function serve_queue(op)
   local open_ms = (call('hget', op.entries, 'open_until') or 0) - now_ms
   local reserved = open_ms > 0 and open_ms <= OPEN_FOR_LISTENER_MS and 1 or 0
-  local shortest_ms
-  while op.free > reserved do
-    local holder, lease_ms = offer_to_first(op, enter_waiter, allow_for_stall)
-    if not holder then break end
-    shortest_ms = math.min(lease_ms, shortest_ms or lease_ms)
-  end
-  if shortest_ms then move_queue_up(op, shortest_ms) end
+  while op.free > reserved and offer_to_first(op, enter_waiter, allow_for_stall) do end
   return open_ms, reserved
 end
 
 local function permit_in_queue(op)
   if not load(op) then return NOT_A_LOCK end
   reclaim(op)
+  local first = call('lindex', op.queue, '0')
   local open_ms, reserved = serve_queue(op)
   local answer = take_permit(op, op.will_wait and reserved or 0)
   if answer < 0 and op.will_wait then
-    enqueue(op, PERMIT_KEEP_MS, is_listed)
     if op.free > 0 then answer = busy(open_ms) end
+    if not enqueue(op, PERMIT_KEEP_MS, is_listed) then answer = without_watching(answer, false) end
   else
     leave_queue(op)
-    if op.free > 0 and reserved > 0 then prompt_first(op, 0) end
   end
+  local new_first = call('lindex', op.queue, '0')
+  if new_first ~= op.field and (new_first ~= first or op.free > 0) then prompt_first(op, 0) end
   return with_stored_permits(op, answer)
 end
 
 local function pass_permits_on(op, released)
+  local first = call('lindex', op.queue, '0')
   leave_queue(op)
   local is_due = released and op.free > 0 and schedule_opening(op)
   if is_due then
@@ -66,7 +64,8 @@ local function pass_permits_on(op, released)
     call('hset', op.entries, 'open_until', (now_ms + span_ms) .. '')
   end
   serve_queue(op)
-  if op.free > 0 and not prompt_first(op, 0) and released and not is_due then announce_free(op) end
+  if op.free <= 0 and call('lindex', op.queue, '0') == first then return end
+  if not prompt_first(op, 0) and released and not is_due then announce_free(op) end
 end
 
 -- Also how a waiter gives up.

@@ -218,14 +218,11 @@ cdef void subscription_timer_fired(Engine* engine, Timer* timer) noexcept nogil:
 cdef void notify_waiters(Engine* engine, Subscription* subscription) noexcept nogil:
     cdef ListNode* link = subscription.waiters.next
     cdef Request* waiter
-    cdef Name* served = NULL  # One attempt in a semaphore's queue gives out all that is free.
     engine.notifications += 1
     subscription.notified_at = engine.notifications
     while link.item != NULL:
         waiter = <Request*>link.item
-        if waiter.state == ASLEEP and not (waiter.uses_wait_queue and waiter.grant.name == served):
-            if waiter.uses_wait_queue and waiter.grant.kind.has_permits and not subscription.name:
-                served = waiter.grant.name
+        if waiter.state == ASLEEP:
             handlers_of(waiter).on_message(engine, waiter)
         link = link.next
 
