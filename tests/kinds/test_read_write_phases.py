@@ -6,7 +6,7 @@ import pytest
 
 import fastlock.asyncio
 from tests.kinds.tools import PATIENCE_S
-from tests.support.hot_name import await_entries, await_no_keys, calls
+from tests.support.hot_name import await_entries, await_no_keys, calls, entries_key
 from tests.support.observing import wait_for_waiters
 from tests.support.programs import in_thread
 from tests.support.waiting import wait_until
@@ -14,15 +14,20 @@ from tests.support.waiting import wait_until
 READERS = 1000
 
 
-def test_readers_that_waited_go_between_two_writers(server, connect, admin):
-    first, second, third, reading, late = (
-        connect(server.url).get_read_write_lock("doc") for _ in range(5)
+def put_off_opening(admin):
+    """Or the next release may be the real one of every 80 ms, which always lets readers in."""
+    admin.hdel(entries_key("write", "doc"), "open_until")
+
+
+def test_readers_go_after_the_writers_that_waited_and_before_later_ones(server, connect, admin):
+    first, second, third, fourth, reading, late = (
+        connect(server.url).get_read_write_lock("doc") for _ in range(6)
     )
     with first.write:
         writer = in_thread(second.write.lock, lease=PATIENCE_S)
         await_entries(admin, "write", "doc", 1)
     hold = writer.result(PATIENCE_S)
-    next_writer = in_thread(third.write.lock)
+    earlier_writer = in_thread(third.write.lock, lease=PATIENCE_S)
     await_entries(admin, "write", "doc", 1)
     client = connect(server.url)
     sides = [reading, *[client.get_read_write_lock("doc")] * 5]
@@ -30,6 +35,14 @@ def test_readers_that_waited_go_between_two_writers(server, connect, admin):
     wait_for_waiters(client, 5)
     await_entries(admin, "read", "doc", 2)
 
+    put_off_opening(admin)
+    hold.unlock()
+    hold = earlier_writer.result(PATIENCE_S)
+    next_writer = in_thread(fourth.write.lock)
+    await_entries(admin, "write", "doc", 1)
+    assert not any(reader.done() for reader in readers)
+
+    put_off_opening(admin)
     hold.unlock()
     holds = [reader.result(PATIENCE_S) for reader in readers]
     assert late.read.try_lock() is None

@@ -1,11 +1,11 @@
 -- The read/write lock, for a client that can be offered it. Follows read_write.lua and
 -- wait_queue.lua.
 --
--- It goes by phases: a writer, then every reader that waited for it, then the next writer. Writers
--- are in the wait queue. `op.readers` is a hash with the field and entry of one waiting reader for
--- each client. Those get a reservation, which begins the phase. The other readers hear of it on
--- the channel, and pass the next writer's claim if they were waiting when it began: at the time in
--- the field `read_phase` of `op.entries`.
+-- It goes by phases: the writers that are waiting, and then the readers that are. Writers are in
+-- the wait queue. `op.readers` is a hash with the field and entry of one waiting reader for each
+-- client. Those get a reservation, which begins their phase. The other readers hear of it on the
+-- channel, and pass the next writer's claim if they were waiting when it began: at the time in the
+-- field `read_phase` of `op.entries`.
 
 local function client_of(op)
   return op.field:sub(1, 36)
@@ -64,12 +64,23 @@ end
 -- The lock is now read. The first writer keeps later readers out, and listens for the last to
 -- leave.
 local function begin_read_phase(op)
-  call('hdel', op.entries, 'holder')
+  call('hdel', op.entries, 'holder', 'writers_left')
   local first = prompt_first(op, 0)
   if first then call('set', op.claim, first, 'px', CLAIM_MS) end
   record_read_phase(op)
   announce(op.channel, '1', mode)
   return PASSED_ON
+end
+
+-- The first release that finds readers waiting counts the writers in the queue, and only so many go
+-- before those readers. Were it one at a time, each writer would wait for a read phase for every
+-- writer ahead of it.
+local function readers_are_due(op)
+  if call('exists', op.readers) == 0 then return false end
+  local writers = tonumber(call('hget', op.entries, 'writers_left')) or call('llen', op.queue)
+  if writers == 0 or call('exists', op.entries) == 0 then return true end
+  call('hset', op.entries, 'writers_left', digits(writers - 1))
+  return false
 end
 
 local function take_write(op)
@@ -91,7 +102,7 @@ local function write_to_queue(op)
   if has_readers then return begin_read_phase(op) end
   local is_due = schedule_opening(op)
   if not is_due then
-    if call('exists', op.readers) == 1 and offer_to_readers(op) then return begin_read_phase(op) end
+    if readers_are_due(op) and offer_to_readers(op) then return begin_read_phase(op) end
     if pass_to_first(op, enter_writer) then return PASSED_ON end
   end
   local answer, outsiders = open(op, '1', is_due)
