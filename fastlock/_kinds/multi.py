@@ -24,6 +24,7 @@ from fastlock._core import (
     monotonic_ns,
 )
 from fastlock._errors import Unavailable
+from fastlock._kinds.multi_order import Place
 from fastlock._kinds.plans import (
     Attempt,
     CompositeTarget,
@@ -71,14 +72,43 @@ class MultiTarget(CompositeTarget):
             raise ValueError("a multi-lock needs at least one name or lock")
         self.quorum = len(self.members)
         name = ", ".join(member.name for member in self.members)
-        identity = frozenset((id(member.client), member.key) for member in self.members)
-        super().__init__(client, name, (name, identity))
+        self._keys = frozenset((id(member.client), member.key) for member in self.members)
+        super().__init__(client, name, (name, self._keys))
 
     def go_on(self, options: AcquireOptions, first_round: list[Attempt]) -> Plan[BaseHold | None]:
+        yield from run_all(first_round)
         attempts = dict(enumerate(first_round))
+        if any(attempt.error for attempt in first_round) or monotonic_ns() >= options.deadline_ns:
+            return (yield from self._take_all(options, attempts))
+        place = Place(self._keys, options.deadline_ns)
+        try:
+            if place.is_first or self._goes_ahead(options, first_round):
+                place.take_turn()
+            else:
+                yield from _drop({index: one for index, one in attempts.items() if one.value}, 0)
+                attempts.clear()
+                yield from place.await_turn(self.client)
+            return (yield from self._take_all(options, attempts))
+        finally:
+            place.leave()
+
+    def _goes_ahead(self, options: AcquireOptions, first_round: list[Attempt]) -> bool:
+        """Only the engine counts waiters and sees an interrupt. And the earlier calls may be
+        waiting for a member that this caller holds."""
+        if options.max_waiters >= 0 or options.interrupt is not None:
+            return True
+        return any(
+            len(member.holds_of(options.owner)) > bool(attempt.value)
+            for member, attempt in zip(self.members, first_round, strict=True)
+        )
+
+    def _take_all(
+        self, options: AcquireOptions, attempts: dict[int, Attempt]
+    ) -> Plan[BaseHold | None]:
+        """`attempts` is empty for a call that has waited already, and holds nothing."""
         won: dict[int, Attempt] = {}
         patience_ns = PATIENCE_NS
-        waiting = False
+        waiting = not attempts
         while True:
             try:
                 tried, attempts = attempts or self._try_missing(options, won), {}

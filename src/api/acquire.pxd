@@ -34,6 +34,7 @@ cdef class Acquire(Call):
     cdef bint end_busy(self) except -1
     cdef bint start(self, Waiter waiter) except -1
     cdef stage(self, Waiter waiter, Grant* writer)
+    cdef void meter_wait(self) noexcept
     cdef BaseHold own_valid_hold(self, object key)
     # The owner's hold under which a shared side may enter. The reverse would never end.
     cdef BaseHold own_exclusive_side(self)

@@ -2,11 +2,14 @@ cimport cython
 from cpython.object cimport PyObject
 
 from fastlock._core.base.platform cimport clock_ns
-from fastlock._core.engine.door.terms cimport BUSY, DONE, GONE, UNAVAILABLE, Engine, Outcome
+from fastlock._core.engine.door.terms cimport (
+    BESIDE_WAIT, BUSY, DONE, GONE, PART_OF_WAIT, UNAVAILABLE, Engine, Outcome,
+)
 from fastlock._core.engine.door.lifecycle cimport long_wait_ns_of, timeout_ns_of
 from fastlock._core.engine.door.calls cimport (
     LeaseSpec, Text, count_local_refusal, has_answer, recent_holder_levels, renew_uncollected,
-    set_label, set_max_waiters, set_replaced, set_ticket, stage_acquire, stage_reentry,
+    set_label, set_max_waiters, set_replaced, set_ticket, set_wait_share, stage_acquire,
+    stage_reentry,
 )
 from fastlock._core.engine.door.grants cimport grant_is_fenced, grant_kind, grant_levels
 from fastlock._core.runtime.cpython cimport reference_count
@@ -145,12 +148,21 @@ cdef class Acquire(Call):
             )
             if options.max_waiters != NOT_GIVEN:
                 set_max_waiters(self.request, options.max_waiters)
+            if options.deadline_ns > options.called_ns:
+                self.meter_wait()
             if options.label:
                 set_label(self.request, text_of(options.label))
             if options.ticket_field is not None:
                 set_ticket(self.request, text_of(options.ticket_field), options.ticket_end_ms)
             if self.replaced is not None:
                 set_replaced(self.request, self.replaced.grant)
+
+    cdef void meter_wait(self) noexcept:
+        if self.options.awaits_alternative:
+            set_wait_share(self.request, BESIDE_WAIT)
+        elif self.options.deadline_ns < self.options.of_call().deadline_ns:
+            set_wait_share(self.request, PART_OF_WAIT)
+        self.options.awaits_alternative = self.target.kind.is_alternative
 
     cdef BaseHold own_valid_hold(self, object key):
         if not self.target.reentrant:

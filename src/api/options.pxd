@@ -35,11 +35,12 @@ cdef class AcquireOptions:
     cdef bytes label
     cdef object on_lost
     cdef object loop  # Where on_lost runs, for the asyncio interface.
-    cdef Interrupt interrupt
+    cdef readonly Interrupt interrupt
     cdef bint awaited
     cdef bint cancel_on_lost
     cdef bint raises_when_busy  # Busy is LockTimeout rather than None.
     cdef bint logged_wait
+    cdef bint awaits_alternative  # The metrics have counted its wait for one of several stripes.
     cdef public bint is_term  # Its Interrupt also ends the hold's wait_lost.
     cdef bint always_asks  # A try goes to the server even if this client has the lock.
     cdef bytes ticket_field  # For an adoption.

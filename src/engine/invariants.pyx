@@ -9,7 +9,7 @@ from fastlock._core.engine.metrics cimport LOCKS_HELD, LOCK_WAIT_QUEUE_SIZE, MAX
 from fastlock._core.engine.types cimport (
     ACQUIRE, ASLEEP, BACKING_OFF, CONNECTIONS_PER_NODE, HELD, IN_FLIGHT, PARKED, PENDING, RENEW,
     REPLICATING, RETIRED, STAGED, UNSENT, Connection, Grant, Name, Request, RequestState,
-    Subscription, gives_back,
+    Subscription, counts_as_waiter, gives_back,
 )
 
 cdef enum:
@@ -109,7 +109,7 @@ cdef const char* broken_by_requests(Engine* engine, int on_connections) noexcept
         if rule != NULL:
             return rule
         on_connections -= is_on_connection(request)
-        waiting += request.waiting and request.outcome == PENDING
+        waiting += counts_as_waiter(request) and request.outcome == PENDING
         listeners += (request.releases.subscription != NULL) + (request.offers.subscription != NULL)
     if on_connections:
         return "the connections have just those requests whose state says so"

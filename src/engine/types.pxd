@@ -109,6 +109,12 @@ cdef enum GrantOrigin:
     WAIT_QUEUE  # It has been in one, so it is released through it.
     STILL_QUEUED  # The same, and it won by the ordinary script, which has left its entry there.
 
+# So that the metrics count a call once, however many acquires it waits through.
+cdef enum WaitShare:
+    WHOLE_WAIT
+    PART_OF_WAIT  # The call goes on after this one's deadline.
+    BESIDE_WAIT  # Another acquire of the call waits at the same time, and is the one that counts.
+
 cdef enum RequestState:
     STAGED  # Built by a caller, and not yet submitted.
     PARKED  # Behind the contender for its name.
@@ -261,6 +267,7 @@ cdef struct Request:
     Verb verb
     RequestState state
     Outcome outcome
+    WaitShare wait_share
     Result result
     char* problem  # Why it last failed, or NULL.
 
@@ -536,6 +543,10 @@ cdef inline VerbHandlers* handlers_of(Request* request) noexcept nogil:
 
 cdef inline Meter* meter_of(Engine* engine, Grant* grant) noexcept nogil:
     return &engine.meters[grant.group]
+
+
+cdef inline bint counts_as_waiter(Request* request) noexcept nogil:
+    return request.waiting and request.wait_share != BESIDE_WAIT
 
 
 cdef inline bint gives_back(Request* request) noexcept nogil:

@@ -5,8 +5,10 @@ from contextlib import ExitStack
 import pytest
 
 import fastlock
+from fastlock._kinds import multi_order
 from fastlock.testing import RedisServer
 from tests.kinds.tools import PATIENCE_S, await_queue, is_free, take_and_release
+from tests.support.observing import figure, wait_for_waiters
 from tests.support.programs import in_thread, program
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
@@ -156,6 +158,81 @@ def test_members_that_are_never_free_together_do_not_starve_it(client, rival, ad
         won.set()
     for occupier in occupiers:
         occupier.result(PATIENCE_S)
+
+
+@pytest.fixture
+def lasting_places(monkeypatch):
+    """So that what a test sees of the order does not depend on the machine's speed."""
+    for name in ("HEAD_START_NS", "LONGEST_DELAY_NS"):
+        monkeypatch.setattr(multi_order, name, 10 * PATIENCE_S * 10**9)
+
+
+def start_behind(client, admin, names, **options):
+    """Returns once it has given back what its first round won, which must be "b"."""
+    before = figure(client, "lock_hold_time")["count"]
+    waiter = in_thread(client.get_multi_lock(*names).lock, **options)
+    wait_until(lambda: figure(client, "lock_hold_time")["count"] > before and not admin.exists("b"))
+    return waiter
+
+
+def test_waiting_calls_that_share_a_member_go_in_order(client, rival, admin, lasting_places):
+    with rival.get_lock("a"):
+        first = start_behind(client, admin, "ab")
+        with rival.get_lock("c"):
+            second = start_behind(client, admin, "bc")
+        assert take_and_release(client.get_multi_lock("b", "c"))  # One that finds all free.
+        assert not second.done() and figure(client, "lock_wait_queue_size") == 1
+    first.result(PATIENCE_S).unlock()
+    second.result(PATIENCE_S).unlock()
+    assert not multi_order._latest
+
+
+def test_a_call_that_is_stuck_holds_up_later_ones_only_briefly(client, rival, admin):
+    with rival.get_lock("a"):
+        first = start_behind(client, admin, "ab")
+        with rival.get_lock("c"):
+            second = start_behind(client, admin, "bc")
+        second.result(PATIENCE_S).unlock()
+    first.result(PATIENCE_S).unlock()
+
+
+def test_a_call_behind_another_keeps_half_its_wait(client, rival, admin, lasting_places):
+    with rival.get_lock("a"):
+        start_behind(client, admin, "ab")
+        with rival.get_lock("c"):
+            second = start_behind(client, admin, "bc", wait=3)
+        assert second.result(PATIENCE_S).held
+
+
+def test_a_holder_does_not_stand_behind_calls_that_wait_for_it(client, rival, lasting_places):
+    def nest():
+        with client.get_lock("a"):
+            in_thread(take_and_release, client.get_multi_lock("a", "b"))
+            wait_for_waiters(client)
+            client.get_multi_lock("a", "c").lock().unlock()
+
+    with rival.get_lock("c"):
+        holder = in_thread(nest)
+        wait_for_waiters(client, 2)
+    holder.result(PATIENCE_S)
+
+
+def test_a_cancelled_call_gives_up_its_place(server, rival, lasting_places):
+    async def main():
+        async with fastlock.asyncio.Client(server.url) as client:
+            with rival.get_lock("a"):
+                for _ in range(2):
+                    with pytest.raises(TimeoutError):
+                        await asyncio.wait_for(client.get_multi_lock("a", "b").lock(), 0.1)
+
+    asyncio.run(main())
+    wait_until(lambda: not multi_order._latest)
+
+
+def test_a_wait_in_several_parts_is_one_timeout(client, rival):
+    with rival.get_lock("b"):
+        assert client.get_multi_lock("a", "b").try_lock(wait=1) is None
+    assert figure(client, "lock_timeouts") == 1
 
 
 def test_a_fixed_lease_counts_from_the_last_member(client, rival, admin):

@@ -116,9 +116,11 @@ def test_a_wait_ends_with_whichever_stripe_is_freed_first(holder, request, clien
     names = [f"stock:segment{index}" for index in range(4)]
     holds = request.getfixturevalue(holder).try_lock_many(names)
     stock, losses = client.get_striped_lock("stock", 4), []
-    assert stock.try_lock_any(wait=0.02) is None
+    assert stock.try_lock_any(wait=0.5) is None
+    assert figure(client, "lock_timeouts") == 1
     waiter = in_thread(stock.try_lock_any, among=[1, 2, 3], wait=20, on_lost=losses.append)
-    wait_for_waiters(client, 3)
+    wait_for_waiters(client)
+    assert figure(client, "lock_wait_queue_size") == 1
     holds[0].unlock()
     client.unlock_many(holds[2:])
     hold = waiter.result(20)

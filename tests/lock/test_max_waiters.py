@@ -44,7 +44,7 @@ def test_a_redlocks_waiter_keeps_its_place_between_its_rounds(client, rival):
         first = in_thread(lambda: lock.lock(wait=PATIENCE_S, max_waiters=1).unlock())
         wait_for_waiters(client)
         second = in_thread(take_and_release, lock)
-        wait_until(lambda: first.done() or figure(client, "lock_timeouts") >= 4)
+        wait_until(lambda: first.done() or figure(client, "lock_acquire_time_busy")["count"] >= 12)
     first.result(PATIENCE_S), second.result(PATIENCE_S)
 
 

@@ -10,7 +10,7 @@ from libc.stdint cimport int64_t, uint64_t
 from fastlock._core.base.list cimport ListNode
 from fastlock._core.base.wakeup cimport Wakeup
 from fastlock._core.engine.types cimport (
-    Commands, Engine, Grant, KindRecord, Name, Outcome, Request, Result, Verb,
+    Commands, Engine, Grant, KindRecord, Name, Outcome, Request, Result, Verb, WaitShare,
 )
 
 # One blocking call or awaited operation. Its own thread owns `staged`.
@@ -72,6 +72,9 @@ cdef void set_label(Request* request, Text label) noexcept nogil
 
 # The same. If that many acquires already wait for the name, this one does not.
 cdef void set_max_waiters(Request* request, int64_t count) noexcept nogil
+
+# The same. It is one of several waits that its caller's call is made of.
+cdef void set_wait_share(Request* request, WaitShare share) noexcept nogil
 
 # The same. It takes over from this ticket or ends GONE, and must not wait.
 cdef void set_ticket(Request* request, Text field, int64_t end_ms) noexcept nogil

@@ -96,6 +96,10 @@ cdef void set_max_waiters(Request* request, int64_t count) noexcept nogil:
     request.max_waiters = count
 
 
+cdef void set_wait_share(Request* request, WaitShare share) noexcept nogil:
+    request.wait_share = share
+
+
 cdef void set_ticket(Request* request, Text field, int64_t end_ms) noexcept nogil:
     put(&details_of(request.grant).ticket, field.data, field.size)
     request.grant.details.ticket_end_ms = end_ms

@@ -10,9 +10,10 @@ from fastlock._core.engine.metrics cimport (
     MetricsData,
 )
 from fastlock._core.engine.types cimport (
-    AWAIT_CLOSE, BUSY, COUNT_FREE, DONE, EXTEND, FORCE, FOREIGN_KEY, GONE, INSPECT, LOST, PAUSE,
-    READ, RELEASE, RESIZE, SLOT_COUNT, SPLIT_SLOTS, UNAVAILABLE, UNKNOWN, Commands, ConnectionRole,
-    Engine, Grant, KindRecord, Name, Outcome, ReplicaPolicy, Request, Script, Verb,
+    AWAIT_CLOSE, BESIDE_WAIT, BUSY, COUNT_FREE, DONE, EXTEND, FORCE, FOREIGN_KEY, GONE, INSPECT,
+    LOST, PART_OF_WAIT, PAUSE, READ, RELEASE, RESIZE, SLOT_COUNT, SPLIT_SLOTS, UNAVAILABLE, UNKNOWN,
+    Commands, ConnectionRole, Engine, Grant, KindRecord, Name, Outcome, ReplicaPolicy, Request,
+    Script, Verb, WaitShare,
 )
 from fastlock._core.engine.events cimport HOLD_LOST, Event
 from fastlock._core.engine.kinds cimport (

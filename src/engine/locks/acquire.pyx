@@ -7,9 +7,9 @@ from fastlock._core.engine.metrics cimport (
     WAITERS_REFUSED, Distribution, Meter, increment, record,
 )
 from fastlock._core.engine.types cimport (
-    ACQUIRE, ASLEEP, BACKING_OFF, BUSY, CANCELLED, DIRECT, DONE, GONE, IN_FLIGHT, MISSING,
-    NAME_IN_USE, NOT_A_LOCK, PARKED, PENDING, RUNNING, STILL_QUEUED, SUCCEEDED, WAIT_QUEUE, Grant,
-    Verdict, has_label, is_adopting, meter_of,
+    ACQUIRE, ASLEEP, BACKING_OFF, BESIDE_WAIT, BUSY, CANCELLED, DIRECT, DONE, GONE, IN_FLIGHT,
+    MISSING, NAME_IN_USE, NOT_A_LOCK, PARKED, PENDING, RUNNING, STILL_QUEUED, SUCCEEDED, WAIT_QUEUE,
+    WHOLE_WAIT, Grant, Verdict, counts_as_waiter, has_label, is_adopting, meter_of,
 )
 from fastlock._core.engine.states cimport transition
 from fastlock._core.engine.names cimport contention_of, name_find, next_grant_number
@@ -242,17 +242,18 @@ cdef void end_acquisition(Engine* engine, Request* request) noexcept nogil:
     cdef Grant* grant = request.grant
     cdef Meter* meter = meter_of(engine, grant)
     cdef Distribution distribution = LOCK_ACQUIRE_TIME_FAILED
+    cdef bint is_counted = request.wait_share != BESIDE_WAIT or request.outcome == DONE
     if request.outcome == DONE:
         distribution = LOCK_ACQUIRE_TIME_ACQUIRED
     elif request.outcome == BUSY:
         distribution = LOCK_ACQUIRE_TIME_BUSY
-        increment(meter, LOCK_TIMEOUTS, request.waiting)
-        increment(meter, WAITERS_REFUSED, request.max_waiters < 0)
+        increment(meter, LOCK_TIMEOUTS, request.waiting and request.wait_share == WHOLE_WAIT)
+        increment(meter, WAITERS_REFUSED, request.max_waiters < 0 and is_counted)
     elif request.outcome == CANCELLED:
         distribution = LOCK_ACQUIRE_TIME_CANCELLED
-    if request.outcome != GONE:
+    if request.outcome != GONE and is_counted:
         record(meter, distribution, engine.now_ns - request.started_ns)
-    if request.waiting:
+    if counts_as_waiter(request):
         increment(meter, LOCK_WAIT_QUEUE_SIZE, -1)
     if request.verb == ACQUIRE:
         grant.name.waiters -= request.counted

@@ -1,7 +1,9 @@
 from fastlock._core.base.platform cimport MS
 from fastlock._core.base.list cimport ListNode, is_listed, list_append, list_init, list_remove
-from fastlock._core.engine.metrics cimport LOCK_WAIT_QUEUE_SIZE, increment
-from fastlock._core.engine.types cimport ASLEEP, IN_FLIGHT, RUNNING, meter_of, set_timer
+from fastlock._core.engine.metrics cimport LOCK_WAIT_QUEUE_SIZE, Meter, increment
+from fastlock._core.engine.types cimport (
+    ASLEEP, IN_FLIGHT, RUNNING, counts_as_waiter, meter_of, set_timer,
+)
 from fastlock._core.engine.names cimport began_before, contention_of
 from fastlock._core.engine.net.request cimport connection_for, send_soon, sleep_until
 
@@ -29,9 +31,10 @@ cdef void leave_waiters(Name* name, Request* request) noexcept nogil:
 
 
 cdef void begin_waiting(Engine* engine, Request* request) noexcept nogil:
+    cdef Meter* meter = meter_of(engine, request.grant)
     if not request.waiting:
         request.waiting = True
-        increment(meter_of(engine, request.grant), LOCK_WAIT_QUEUE_SIZE, 1)
+        increment(meter, LOCK_WAIT_QUEUE_SIZE, counts_as_waiter(request))
 
 
 cdef void park(Engine* engine, Request* request) noexcept nogil:
