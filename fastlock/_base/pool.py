@@ -4,7 +4,8 @@ import queue
 import signal
 import threading
 import weakref
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
 
 
 class _Work:
@@ -13,9 +14,11 @@ class _Work:
     def __init__(self) -> None:
         # Looked up only now, since gevent may have patched it after this module was imported.
         self.calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self.mutex = threading.Lock()  # Guards the two counts.
+        self.mutex = threading.Lock()  # Guards the rest.
         self.thread_count = 0
-        self.open_count = 0  # The calls that are due or under way.
+        self.busy_count = 0  # The threads that are making a call, or have one in `calls`.
+        # The calls for which there is no thread. It is empty unless all are busy.
+        self.backlog: OrderedDict[Hashable, Callable[[], None]] = OrderedDict()
 
     def make_calls(self) -> None:
         # The thread that started this one may block it, which subprocesses must not inherit.
@@ -24,7 +27,10 @@ class _Work:
             call()
             del call
             with self.mutex:
-                self.open_count -= 1
+                if self.backlog:
+                    self.calls.put(self.backlog.popitem(last=False)[1])
+                else:
+                    self.busy_count -= 1
         self.calls.put(None)
 
 
@@ -42,13 +48,22 @@ class ThreadPool:
 
     @property
     def has_backlog(self) -> bool:
-        return self._work.open_count > self._limit
+        return bool(self._work.backlog)
 
-    def submit(self, call: Callable[[], None]) -> None:
+    def submit(self, key: Hashable, call: Callable[[], None]) -> None:
+        """`key` must be this call's alone."""
         work = self._work
         with work.mutex:
-            if work.open_count >= work.thread_count < self._limit:
+            if work.busy_count == self._limit:
+                work.backlog[key] = call
+                return
+            if work.busy_count == work.thread_count:
                 threading.Thread(target=work.make_calls, name=self._name, daemon=True).start()
                 work.thread_count += 1
-            work.open_count += 1
+            work.busy_count += 1
             work.calls.put(call)
+
+    def withdraw(self, key: Hashable) -> None:
+        """Drop that call, if it is still waiting for a thread."""
+        with self._work.mutex:
+            self._work.backlog.pop(key, None)

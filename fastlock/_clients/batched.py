@@ -26,7 +26,10 @@ class _OnThreads:
         self._pool = ThreadPool(MAX_THREADS, "fastlock-batched")
 
     def start(self, line: Line) -> None:
-        self._pool.submit(partial(Context().run, self._serve, line))
+        self._pool.submit(line, partial(Context().run, self._serve, line))
+
+    def withdraw(self, line: Line) -> None:
+        self._pool.withdraw(line)
 
     @staticmethod
     def _serve(line: Line) -> None:
@@ -60,6 +63,9 @@ class _OnLoop:
         serving = asyncio.Task(line.serve(), name="fastlock-batched", context=Context())
         line.task = serving  # Made directly, since an eager factory would run it under the mutex.
         serving.add_done_callback(partial(self._fail_if_cancelled, line))
+
+    def withdraw(self, line: Line) -> None:
+        """A task never waits for others, so it soon ends by itself."""
 
     @staticmethod
     def _fail_if_cancelled(line: Line, serving: "asyncio.Task[None]") -> None:

@@ -54,6 +54,9 @@ class Driver(Protocol):
     def start(self, line: "Line") -> None:
         """Have `line.serve()` run, in a new context."""
 
+    def withdraw(self, line: "Line") -> None:
+        """All its callers have left, so it need not be kept until it can be served."""
+
     def is_overloaded(self) -> bool:
         """Whether a line may have to wait before it is served at all."""
 
@@ -131,6 +134,7 @@ class Lines:
             del line.entries[entry]
             if not (line.entries or line.batch):
                 line.close()
+                self.driver.withdraw(line)
             return True
 
 

@@ -12,6 +12,7 @@ import pytest
 
 import fastlock
 from fastlock import FastlockError, LockLost, LockTimeout, Unavailable
+from fastlock._clients.batching import Line
 from tests.support.observing import figure, wait_for_waiters
 from tests.support.programs import run_program
 from tests.support.waiting import wait_until
@@ -299,6 +300,35 @@ def test_threads_are_kept_and_bounded_and_end_with_the_function(client, rival):
     del function
     gc.collect()
     wait_until(lambda: not pool_threads())
+
+
+def test_calls_that_give_up_on_a_stuck_pool_leave_nothing_behind(client):
+    def line_count():
+        gc.collect()
+        return sum(type(one) is Line and one.lines.client is client for one in gc.get_objects())
+
+    stuck, may_return = [], threading.Event()
+
+    @client.batched()
+    def function(hold, items):
+        stuck.extend(items)
+        may_return.wait(PATIENCE_S)
+        return items
+
+    with ThreadPoolExecutor(33) as callers:
+        try:
+            calls = [callers.submit(function, f"job{number}", number) for number in range(32)]
+            wait_until(lambda: len(stuck) == 32)
+            calls.append(callers.submit(function, "patient", 32))
+            wait_until(lambda: line_count() == 33)
+            for _ in range(50):
+                with pytest.raises(LockTimeout):
+                    function("impatient", None, wait=0)
+            assert line_count() == 33
+        finally:
+            may_return.set()
+        assert [call.result(PATIENCE_S) for call in calls] == list(range(33))
+    assert function("impatient", 33) == 33 and None not in stuck
 
 
 def test_mistakes_are_named_at_once(client):
