@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
 from contextvars import Context
 from functools import partial, update_wrapper
 from typing import Any
@@ -33,8 +32,7 @@ class _OnThreads:
 
     @staticmethod
     def _serve(line: Line) -> None:
-        with suppress(StopIteration):
-            line.serve().send(None)
+        next(line.serve().__await__(), None)
 
     def is_overloaded(self) -> bool:
         return self._pool.has_backlog

@@ -207,8 +207,16 @@ class Line:
 
     async def serve(self) -> None:
         try:
-            while self._has_work():
-                await self._serve_batch()
+            has_work = self._has_work()
+            while has_work:
+                outcomes = await self._serve_batch()
+                batch, self.batch = self.batch, []
+                try:
+                    has_work = self._has_work()
+                finally:
+                    # Last: a thread that is woken while this one has the GIL must sleep again.
+                    for entry, outcome in zip(batch, outcomes, strict=True):
+                        entry.settle(outcome)
         except Interrupted:
             pass
         except BaseException as error:
@@ -234,7 +242,8 @@ class Line:
         for entry in entries:
             entry.settle(outcome)
 
-    async def _serve_batch(self) -> None:
+    async def _serve_batch(self) -> list[Any]:
+        """Returns an outcome for each entry of `batch`."""
         driver, terms, target = self.lines.driver, self.lines.terms, self._target
         options = make_options(
             driver.is_awaited, lease=terms.lease, interrupt=self._closed, label=terms.label
@@ -262,9 +271,7 @@ class Line:
                 if not (self.batch or isinstance(error, LockLost)):
                     raise
                 outcomes = [self._for_callers(error)] * len(self.batch)
-        batch, self.batch = self.batch, []
-        for entry, outcome in zip(batch, outcomes or (), strict=True):
-            entry.settle(outcome)
+        return outcomes or []
 
     def _take_batch(self) -> list[Any]:
         entries = self.entries
