@@ -135,6 +135,8 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
         )
         super().__init__(settings.prefix, settings.metric_groups, settings.max_hold_ns)
         self._point_at(settings, None)
+        # This links the plain lock's scripts, which every forked child would otherwise do anew.
+        NamedTarget(self, PLAIN.name, PLAIN)
         all_clients.add(self)
         for tell in on_new_client:
             tell(self, server is not None and not self._is_shared)

@@ -39,6 +39,16 @@ class _WrongName(PermanentError):
     """The certificate is good, but for another name."""
 
 
+class _SharedRetry(Retry):
+    """redis-py copies it deeply for each connection, which is slow in a newly forked child."""
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+
+_NO_RETRY = _SharedRetry(NoBackoff(), 0)
+
+
 def _with_keepalive(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Load balancers drop a connection that has been idle for four minutes, and the system's own
     first probe comes after two hours. The user's settings win, and so do empty options."""
@@ -65,7 +75,7 @@ def _connection_setup(
         protocol=2,
         socket_timeout=timeout_s,
         socket_connect_timeout=timeout_s,
-        retry=Retry(NoBackoff(), 0),
+        retry=_NO_RETRY,
     )
 
 

@@ -18,13 +18,14 @@ CONNECTION_NAME = re.compile(r"fastlock:([0-9a-f-]+):(\S*):([0-9]+)")
 # The last command on a connection that renews locks is one of these. Redis 6 names no subcommand.
 RENEWING_COMMANDS = {"eval", "evalsha", "wait", "info", "client", "client|setname"}
 FIELD = re.compile(r"([^ =]+)=(\S*)")
+NOT_IN_NAMES = re.compile(r"[^!-~]")
 ASK_AGAIN_NS = 10 * SECOND
 MAX_REMEMBERED = 100_000
 
 
 def host_name() -> str:
     """In the characters that a connection's name may have."""
-    return re.sub(r"[^!-~]", "_", socket.gethostname())
+    return NOT_IN_NAMES.sub("_", socket.gethostname())
 
 
 def connection_name(client_id: str) -> str:

@@ -18,7 +18,8 @@ class SingleFlight:
         self._under_way: dict[object, object] = {}
 
     def pace(self, subject: object) -> None:
-        time.sleep(max(0, self._next_try_ns.get(subject, 0) - monotonic_ns()) / 1e9)
+        if (pause_ns := self._next_try_ns.get(subject, 0) - monotonic_ns()) > 0:
+            time.sleep(pause_ns / 1e9)
         self._next_try_ns[subject] = monotonic_ns() + self._interval_ns
 
     def start(self, subject: object, call: Callable[[], object]) -> None:

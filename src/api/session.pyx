@@ -27,6 +27,7 @@ from fastlock._core.runtime.cpython cimport openssl_of
 from fastlock._core.api.levels cimport tell_levels_lost
 
 import os
+from mmap import MAP_PRIVATE, mmap
 
 from fastlock._base.log import log
 
@@ -42,7 +43,7 @@ running_sessions = set()
 
 
 cdef MetricsData* metrics_in(object memory) except NULL:
-    """They are at the end of a bytearray or a mapping, which must not be resized or closed."""
+    """They are at the end of a mapping, which must not be resized or closed."""
     cdef Py_buffer view
     PyObject_GetBuffer(memory, &view, PyBUF_WRITABLE)
     cdef char* end = <char*>view.buf + view.len
@@ -88,7 +89,10 @@ cdef class Session(EngineHandle):
         self.registry = HoldRegistry()
         self.tell = tell
         self.has_thread = has_thread
-        self.own_buffers = tuple([bytearray(sizeof(MetricsData)) for _ in range(group_count)])
+        # Unlike a bytearray's, a mapping's pages cost nothing until they are used, and few are.
+        self.own_buffers = tuple(
+            [mmap(-1, sizeof(MetricsData), MAP_PRIVATE) for _ in range(group_count)]
+        )
         self.pooled_buffers = tuple(pooled_buffers)
         cdef Meter meter
         for group in range(group_count):

@@ -95,6 +95,24 @@ def test_a_forked_child_does_not_probe_again(proxy):
     assert len(probes) == PROBE_COUNT - 1
 
 
+def test_a_child_of_an_unused_client_does_not_link_the_plain_lock(server):
+    source = """
+        import os, sys, fastlock
+        def links(get_lock):
+            modules = set()
+            sys.setprofile(lambda frame, *_: modules.add(frame.f_globals["__name__"]))
+            get_lock("job").lock().unlock()
+            sys.setprofile(None)
+            return "fastlock._kinds.linker" in modules
+        client = fastlock.Client()
+        if not os.fork():
+            print(links(client.get_lock), links(client.get_fair_lock), flush=True)
+            os._exit(0)
+        os.wait()
+        """
+    assert run_program(source, server.url) == "False True"
+
+
 @pytest.mark.parametrize("code", ["BUSY", "MASTERDOWN", "CLUSTERDOWN", "TRYAGAIN", "LOADING"])
 def test_a_passing_error_is_not_taken_for_a_lack_of_rights(server, code):
     with Proxy(server.port) as proxy, pytest.raises(TransientError):
