@@ -4,11 +4,13 @@ Usage: python -m bench.forking [--forks N] [SETTING ...]
 """
 
 import argparse
+import multiprocessing
 import os
 import struct
 import time
 import traceback
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from statistics import median
 
@@ -58,7 +60,10 @@ def first_pairs_s(setting: Setting, is_used: bool, forks: int) -> dict[str, floa
 def report(setting_name: str, forks: int) -> None:
     with SETTINGS[setting_name]() as setting:
         for parent, is_used in [("unused", False), ("used", True)]:
-            ours_s, theirs_s = first_pairs_s(setting, is_used, forks).values()
+            # A new parent each time, since both libraries keep some of their work for the process.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                medians_s = process.submit(first_pairs_s, setting, is_used, forks).result()
+            ours_s, theirs_s = medians_s.values()
             print(
                 f"{setting_name:12} {parent:6}  fastlock {ours_s * 1e3:6.2f} ms  "
                 f"redis-py {theirs_s * 1e3:6.2f} ms  {ours_s / theirs_s:5.2f}x"
