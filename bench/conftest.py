@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import pytest
 
 from bench import report
-from bench.results import Results
+from bench.placements import PLACEMENTS, USUAL, pinned
+from bench.results import Results, Run
 from bench.settings import Setting, loopback
 from bench.workloads import CONTENDERS
 
-RESULTS = pytest.StashKey[Results]()
+RUN = pytest.StashKey[Run]()
 REPORTED_OPTIONS = ("rounds", "round_seconds", "held_locks", "hold_seconds")
 
 
@@ -37,7 +38,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.stash[RESULTS] = Results()
+    config.stash[RUN] = {placement: Results() for placement in PLACEMENTS}
 
 
 @pytest.fixture(scope="session")
@@ -46,33 +47,39 @@ def options(pytestconfig: pytest.Config) -> argparse.Namespace:
 
 
 @pytest.fixture
-def results(pytestconfig: pytest.Config) -> Results:
-    return pytestconfig.stash[RESULTS]
+def run(pytestconfig: pytest.Config) -> Run:
+    return pytestconfig.stash[RUN]
+
+
+@pytest.fixture
+def results(run: Run) -> Results:
+    """For what is measured on `fresh_server`."""
+    return run[USUAL]
 
 
 @pytest.fixture
 def fresh_server() -> Iterator[Setting]:
-    with loopback() as setting:
+    with loopback() as setting, pinned(USUAL):
         yield setting
 
 
 def pytest_terminal_summary(
     terminalreporter: pytest.TerminalReporter, config: pytest.Config
 ) -> None:
-    results = config.stash[RESULTS]
-    if results == Results():
+    run = config.stash[RUN]
+    if run[USUAL] == Results():
         return
     say = terminalreporter.write_line
-    say("\n" + report.figures_markdown(results) + report.targets_markdown(results))
+    say("\n" + report.summary_markdown(run))
     directory = config.rootpath / "build" / "bench"
-    report.write(results, {name: config.getoption(name) for name in REPORTED_OPTIONS}, directory)
-    say(f"Wrote results.md and results.json in {directory}")
+    report.write(run, {name: config.getoption(name) for name in REPORTED_OPTIONS}, directory)
+    say(f"Every placement's figures are in results.md and results.json in {directory}")
     if config.option.chart:
         from bench import chart  # Late, so that matplotlib is not in the process that is timed.
 
-        races = results.races.get("loopback", {})
+        races = run[USUAL].races.get("loopback", {})
         if missing := [workload for workload in chart.SHOWN if workload not in races]:
             say(f"No chart: it also needs {', '.join(missing)} on loopback")
         else:
-            chart.draw(races, config.rootpath / "docs" / "benchmark.svg")
+            chart.draw(run, config.rootpath / "docs" / "benchmark.svg")
             say("Drew docs/benchmark.svg")

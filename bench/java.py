@@ -13,7 +13,9 @@ from bench.settings import Setting
 from tests.support.redisson import VERSIONS, build
 
 REDISSON_VERSION = VERSIONS[0]
-FIRST_WARM_UP_ROUNDS = 10
+# The JIT needs the same time however short the timed rounds are.
+FIRST_WARM_UP_S = 7.5
+WARM_UP_ROUND_S = 0.75
 MAX_WARM_UP_ROUNDS = 5  # For each workload, after that.
 SETTLED_JIT_SHARE = 0.1  # Of a round's time.
 
@@ -35,7 +37,7 @@ class Jvm(Peer):
         self._is_warm = False
 
     @contextmanager
-    def runner(self, loop: str, count: int, round_s: float) -> Iterator[Runner]:
+    def runner(self, loop: str, count: int) -> Iterator[Runner]:
         def contend(counter_path: str, seconds: float) -> Round:
             return self.work(loop, count, seconds, counter_path).as_contended_round(seconds)
 
@@ -43,13 +45,13 @@ class Jvm(Peer):
             return self.work(loop, count, seconds).as_round(count if loop == "many" else 1)
 
         if not self._is_warm:
-            self.work("threads", 16, FIRST_WARM_UP_ROUNDS * round_s)
+            self.work("threads", 16, FIRST_WARM_UP_S)
             self._is_warm = True
         runner = partial(counted, contend) if loop == "one_name" else run
         for _ in range(MAX_WARM_UP_ROUNDS):
-            runner(round_s)
+            runner(WARM_UP_ROUND_S)
             if self.compiling_share < SETTLED_JIT_SHARE:
                 break
         else:
-            warnings.warn("the JVM is still compiling: try longer rounds", stacklevel=1)
+            warnings.warn("the JVM is still compiling", stacklevel=1)
         yield runner

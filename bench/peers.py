@@ -4,6 +4,7 @@ It answers `round`, the elapsed and CPU nanoseconds, the milliseconds spent comp
 worker's waits, all between tabs.
 """
 
+import os
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -22,9 +23,13 @@ GO_CONTENDERS = (GO_BARE, *GO_LIBRARIES)
 
 
 class Peer:
-    def __init__(self, command: Sequence[str | Path]) -> None:
+    def __init__(self, command: Sequence[str | Path], **variables: str) -> None:
         self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | variables,
         )
         self.compiling_share = 1.0  # Of the latest round's time.
 
@@ -55,5 +60,5 @@ def _go_program() -> Path:
 def goroutines(contender: str, members: int, setting: Setting, count: int) -> Iterator[Runner]:
     """Each takes `members` names at once, on every server of the setting."""
     addresses = [urlsplit(url).netloc for url in setting.masters]
-    with closing(Peer([_go_program(), contender, *addresses])) as peer:
+    with closing(Peer([_go_program(), contender, *addresses], GOGC="400")) as peer:
         yield lambda seconds: peer.work(members, count, seconds).as_round()

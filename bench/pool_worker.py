@@ -19,6 +19,7 @@ from multiprocessing.connection import Connection
 from time import monotonic_ns
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
+from zlib import crc32
 
 import hiredis
 
@@ -80,6 +81,29 @@ class BareQueue:
         self._commands.recv(99)
 
 
+class AdvisoryLock:
+    """PostgreSQL's, on a connection of its own. libpq's calls are quicker than a cursor's."""
+
+    CALLS = ("advisory_lock", "try_advisory_lock", "advisory_unlock")
+
+    def __init__(self, url: str, name: str) -> None:
+        self._connection = import_module("psycopg").connect(url, autocommit=True)
+        self.close = self._connection.close
+        self._run = self._connection.pgconn.exec_prepared
+        for call in self.CALLS:
+            self._connection.execute(f"PREPARE {call} AS SELECT pg_{call}({crc32(name.encode())})")
+
+    def __enter__(self) -> None:
+        self._run(b"advisory_lock", None)
+
+    def __exit__(self, *_: object) -> None:
+        if self._run(b"advisory_unlock", None).get_value(0, 0) != b"t":
+            raise AssertionError("the server did not have the lock")
+
+    def try_lock(self) -> bool:
+        return bool(self._run(b"try_advisory_lock", None).get_value(0, 0) == b"t")
+
+
 class FixedLease:
     def __init__(self, lock: Any) -> None:
         self._lock = lock
@@ -96,6 +120,9 @@ def lock_maker(contender: str, url: str) -> Callable[[], Any]:
     """Imports before the fork, and connects after it."""
     if contender == "floor":
         return lambda: BareQueue(url)
+    if contender == "postgresql":
+        import_module("psycopg")
+        return lambda: AdvisoryLock(url, NAME)
     if contender == "fastlock gevent":
         from gevent import monkey
 
@@ -109,6 +136,7 @@ def lock_maker(contender: str, url: str) -> Callable[[], Any]:
     server = redis.Redis.from_url(url, socket_timeout=2 * LEASE_S)
     return {
         "redis-py": lambda: server.lock(NAME, timeout=LEASE_S),
+        "redis-py 1 ms poll": lambda: server.lock(NAME, timeout=LEASE_S, sleep=0.001),
         "python-redis-lock": lambda: redis_lock.Lock(server, NAME, expire=LEASE_S),
         "fastlock fair": lambda: fastlock.Client(url).get_fair_lock(NAME),
         "fastlock write": lambda: fastlock.Client(url).get_read_write_lock(NAME).write,
@@ -185,7 +213,8 @@ def serve(make_lock: Callable[[], Any], store: Any, parent: Connection) -> None:
 
 def main(contender: str, url: str, processes: str) -> None:
     make_lock = lock_maker(contender, url)
-    store = None if contender == "fastlock" else import_module("redis").Redis.from_url(url)
+    has_store = contender not in ("fastlock", "postgresql")
+    store = import_module("redis").Redis.from_url(url) if has_store else None
     fork = multiprocessing.get_context("fork")
     pipes = []
     for _ in range(int(processes)):

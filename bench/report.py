@@ -9,19 +9,22 @@ import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import fastlock
+from bench import comparisons
 from bench.crowds import FEW, MANY
 from bench.java import REDISSON_VERSION
 from bench.peers import GO_SOURCE
-from bench.results import Results, ratio
+from bench.placements import USUAL
+from bench.results import Results, Run, ratio
 from bench.settings import admin, loopback
 from bench.targets import verdicts
 from bench.workloads import WORKLOADS
 
-PACKAGES = ("redis", "hiredis", "python-redis-lock", "pottery", "uvloop")
+PACKAGES = ("redis", "hiredis", "python-redis-lock", "pottery", "psycopg", "asyncpg", "uvloop")
 
 
 def environment() -> dict[str, str]:
@@ -100,15 +103,6 @@ def _pool_rows(results: Results, setting: str) -> Iterator[Sequence[object]]:
             yield "" if index else load, contender, *figures
 
 
-def _hot_name_markdown(results: Results) -> str:
-    header = ["Load", "Contender", "Turns/s", "Held %", "Least share %", "p99 ms", "Script calls"]
-    header += ["Client CPU µs", "Server CPU µs"]
-    pools = (_table(f"A pool, {name}", header, _pool_rows(results, name)) for name in results.pools)
-    crowds = ((name, *_in_us(*few, *many)) for name, (few, many) in results.crowds.items())
-    crowd_header = ["Crowd", f"{FEW}: µs a turn", "server µs", f"{MANY}: µs a turn", "server µs"]
-    return "".join(pools) + _table("Crowds", crowd_header, crowds)
-
-
 def _calls_markdown(results: Results) -> str:
     columns = results.calls.values()
     rows = [["plain, pairs/s", *(rates["plain"] for rates in columns)]] if columns else []
@@ -125,33 +119,77 @@ def _holding_rows(results: Results) -> Iterator[Sequence[object]]:
         yield (one.locks, one.seconds, one.lost, one.bytes_per_lock, *latency_us, *costs_us)
 
 
-def figures_markdown(results: Results) -> str:
+def _placement_markdown(placement: str, results: Results) -> str:
     header = ["Work", "Contender", "Pairs/s", "Spread %", "fastlock x", "p50 µs", "p99 µs"]
     header += ["Worst µs", "Client CPU µs", "Server CPU µs", "Least share"]
-    races = (_table(name, header, _race_rows(results, name)) for name in results.races)
+    tables = [
+        _table(f"{name}: {placement}", header, _race_rows(results, name)) for name in results.races
+    ]
+    header = ["Load", "Contender", "Turns/s", "Held %", "Least share %", "p99 ms", "Script calls"]
+    header += ["Client CPU µs", "Server CPU µs"]
+    for name in results.pools:
+        tables.append(_table(f"A pool, {name}: {placement}", header, _pool_rows(results, name)))
+    return "".join(tables)
+
+
+def _worst_race_rows(run: Run, setting: str) -> Iterator[Sequence[object]]:
+    for workload in run[USUAL].races[setting]:
+        for index, one in enumerate(comparisons.in_race(run, setting, workload)):
+            yield (
+                "" if index else WORKLOADS[workload].title,
+                *(one.peer, one.placement, one.ours.per_second, one.theirs.per_second, one.ratio),
+                *_in_us(one.ours.p99_s, one.theirs.p99_s),
+                *_in_us(one.ours.server_cpu_s, one.theirs.server_cpu_s),
+            )
+
+
+def _worst_pool_rows(run: Run, setting: str) -> Iterator[Sequence[object]]:
+    for load in run[USUAL].pools[setting]:
+        for index, one in enumerate(comparisons.in_pool(run, setting, load)):
+            yield (
+                "" if index else load,
+                *(one.peer, one.placement, one.ours.per_second, one.theirs.per_second, one.ratio),
+                *(one.ours.p99_s * 1e3, one.theirs.p99_s * 1e3),
+                *(one.ours.least_share * 100, one.theirs.least_share * 100),
+            )
+
+
+def _worst_markdown(run: Run) -> str:
+    rates = ["Peer", "Worst placement", "fastlock/s", "Peer/s", "fastlock x"]
+    header = ["Work", *rates, "p99 µs", "Peer's", "Server CPU µs", "Peer's"]
+    tables = [_table(name, header, _worst_race_rows(run, name)) for name in run[USUAL].races]
+    header = ["Load", *rates, "p99 ms", "Peer's", "Least share %", "Peer's"]
+    for name in run[USUAL].pools:
+        tables.append(_table(f"A pool, {name}", header, _worst_pool_rows(run, name)))
+    return "".join(tables)
+
+
+def summary_markdown(run: Run) -> str:
+    results = run[USUAL]
+    crowds = ((name, *_in_us(*few, *many)) for name, (few, many) in results.crowds.items())
+    crowd_header = ["Crowd", f"{FEW}: µs a turn", "server µs", f"{MANY}: µs a turn", "server µs"]
     holding_header = ["Locks", "Seconds", "Lost", "Bytes each", "Other p99 µs", "Other worst µs"]
     for kind in ("Renewal", "Acquire"):
         holding_header += [f"{kind}: client µs", "server µs", "in scripts µs"]
     takeovers = ((name, delay_s * 1e3) for name, delay_s in results.takeover_delay_s.items())
+    target_header = ("Work", "Measure", "Target", "Reached", "Worst placement", "Outcome")
     return (
-        "".join(races)
+        _worst_markdown(run)
         + _calls_markdown(results)
-        + _hot_name_markdown(results)
+        + _table("Crowds", crowd_header, crowds)
         + _table("Holding", holding_header, _holding_rows(results))
         + _table("From a killed holder's expiry", ("Waiter", "Median delay, ms"), takeovers)
+        + _table("Targets", target_header, verdicts(run))
     )
 
 
-def targets_markdown(results: Results) -> str:
-    return _table("Targets", ("Work", "Measure", "Target", "Reached", "Outcome"), verdicts(results))
-
-
-def write(results: Results, options: dict[str, Any], directory: Path) -> None:
+def write(run: Run, options: dict[str, Any], directory: Path) -> None:
     facts = environment() | {name: str(value) for name, value in options.items()}
-    markdown = figures_markdown(results) + targets_markdown(results)
+    markdown = summary_markdown(run) + "".join(starmap(_placement_markdown, run.items()))
     markdown += _table("Hardware, versions and options", ("What", "Value"), facts.items())
-    targets = [verdict._asdict() for verdict in verdicts(results)]
+    targets = [verdict._asdict() for verdict in verdicts(run)]
+    placements = {placement: asdict(results) for placement, results in run.items()}
     directory.mkdir(parents=True, exist_ok=True)
     (directory / "results.md").write_text(markdown, encoding="utf-8")
-    document = {"environment": facts, **asdict(results), "targets": targets}
+    document = {"environment": facts, "placements": placements, "targets": targets}
     (directory / "results.json").write_text(json.dumps(document, indent=1))

@@ -1,4 +1,4 @@
-"""Everything that one run has measured."""
+"""Everything that one run has measured, in each placement."""
 
 import math
 from dataclasses import dataclass, field
@@ -21,6 +21,9 @@ class Results:
     takeover_delay_s: dict[str, float] = field(default_factory=dict)  # By contender.
     holding: dict[str, Holding] = field(default_factory=dict)  # "few" and "many".
     idle_cpu_share: dict[str, float] = field(default_factory=dict)  # By contender.
+
+
+Run = dict[str, Results]  # By placement.
 
 
 def ratio(part: float, whole: float) -> float:

@@ -1,6 +1,9 @@
 """A flash sale of one item on four processes: batched, beside the other ways to sell it.
 
 Usage: python -m bench.sale [--rounds N] [--seconds S] [CASE ...]
+
+A cell has the sales a second, the p99 wait, and the batched rate as a multiple of that rate. A star
+marks the placement in which that multiple is least.
 """
 
 import argparse
@@ -11,12 +14,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from itertools import product
 from multiprocessing.connection import Connection
 from statistics import median, quantiles
 from typing import NamedTuple
 
 import psycopg
 
+from bench.placements import PLACEMENTS, USUAL, pinned, worst_placement
+from bench.results import ratio
 from bench.sellers import SOLD, AsyncSell, Sell, for_tasks, for_threads
 from bench.settings import Setting, admin, delayed, loopback, managed
 from tests.support.postgres import postgres
@@ -25,6 +31,8 @@ PROCESSES = 4
 WARM_UP_S = 0.2
 
 Sale = tuple[int, float, float]  # Its serial number, and when it began and ended.
+
+_spawn = multiprocessing.get_context("spawn")
 
 
 class Case(NamedTuple):
@@ -82,6 +90,21 @@ def work(case: Case, url: str, database_url: str | None, pipe: Connection) -> No
 
 
 @contextmanager
+def spawned(target: Callable[..., None], *arguments: object) -> Iterator[list[Connection]]:
+    """A pipe to each process, which is given its own end as a last argument."""
+    with ExitStack() as stack:
+        pipes = []
+        for _ in range(PROCESSES):
+            ours, theirs = multiprocessing.Pipe()
+            process = _spawn.Process(target=target, args=(*arguments, theirs))
+            process.start()
+            theirs.close()
+            stack.callback(process.kill)
+            pipes.append(ours)
+        yield pipes
+
+
+@contextmanager
 def workers(case: Case) -> Iterator[list[Connection]]:
     with ExitStack() as stack:
         setting = stack.enter_context(case.setting())
@@ -90,16 +113,7 @@ def workers(case: Case) -> Iterator[list[Connection]]:
         if database_url:
             with psycopg.connect(database_url) as connection:
                 connection.execute("CREATE TABLE item AS SELECT 0 AS sold, 0::bigint AS token")
-        pipes = []
-        for _ in range(PROCESSES):
-            ours, theirs = multiprocessing.Pipe()
-            arguments = (case, setting.url, database_url, theirs)
-            process = multiprocessing.get_context("spawn").Process(target=work, args=arguments)
-            process.start()
-            theirs.close()
-            stack.callback(process.kill)
-            pipes.append(ours)
-        yield pipes
+        yield stack.enter_context(spawned(work, case, setting.url, database_url))
 
 
 def run_round(pipes: list[Connection], name: str, seconds: float) -> tuple[float, float]:
@@ -116,18 +130,38 @@ def run_round(pipes: list[Connection], name: str, seconds: float) -> tuple[float
     return rate, quantiles(waits_s, n=100, method="inclusive")[-1]
 
 
-def report(case_name: str, rounds: int, seconds: float) -> None:
-    figures = defaultdict(list)
-    with workers(CASES[case_name]) as pipes:
+def measure(case: Case, rounds: int, seconds: float) -> dict[str, dict[str, list[float]]]:
+    """The medians of `run_round`, by placement and seller."""
+    figures = {placement: defaultdict(list) for placement in PLACEMENTS}
+    with workers(case) as pipes:
         names, *_ = [pipe.recv() for pipe in pipes]
         for name in names:
             run_round(pipes, name, WARM_UP_S)
-        for name in names * rounds:
-            figures[name].append(run_round(pipes, name, seconds))
-    medians = {name: [*map(median, zip(*its, strict=True))] for name, its in figures.items()}
-    for name, (rate, p99_s) in medians.items():
-        ratio = medians["batched"][0] / rate
-        print(f"{case_name:12} {name:10} {rate:8,.0f}/s {ratio:6.2f}x  p99 {p99_s * 1e3:,.1f} ms")
+        for turn, placement in product(range(rounds), PLACEMENTS):
+            with pinned(placement):
+                for name in names:
+                    # A crowd that polls takes seconds to drain, so it has only the first round.
+                    if not (turn and name == "redis-py" and case.callers > 1):
+                        figures[placement][name].append(run_round(pipes, name, seconds))
+    return {
+        placement: {name: [*map(median, zip(*its, strict=True))] for name, its in race.items()}
+        for placement, race in figures.items()
+    }
+
+
+def report(case_name: str, rounds: int, seconds: float) -> None:
+    figures = measure(CASES[case_name], rounds, seconds)
+    rates = {at: {name: rate for name, (rate, _) in race.items()} for at, race in figures.items()}
+    print(f"{case_name:20}", *(f"{placement:>29} " for placement in figures))
+    for name in figures[USUAL]:
+        worst = name != "batched" and worst_placement(rates, "batched", name)
+        cells = []
+        for placement, race in figures.items():
+            rate, p99_s = race[name]
+            times = f"{ratio(rates[placement]['batched'], rate):.2f}x"
+            cell = f"{rate:,.0f}/s ({p99_s * 1e3:,.0f} ms) {times:>7}"
+            cells.append(f"{cell:>29}{'*' if placement == worst else ' '}")
+        print(f"  {name:18}", *cells, flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
@@ -9,8 +10,8 @@ from bench.crowds import CROWDS
 from bench.libraries import LIBRARIES
 from bench.peers import GO_BARE, GO_LIBRARIES
 from bench.pool import OLD_RELEASE, Load
-from bench.results import Results, ratio
-from bench.workloads import CEILING, FLOOR, PLAIN, REDISSON, WORKLOADS
+from bench.results import Results, Run, ratio
+from bench.workloads import CEILING, FLOOR, PLAIN, REDISSON, SLEEPERS, WORKLOADS
 
 COMPARISONS = {
     "at least": operator.ge,
@@ -34,6 +35,7 @@ class Verdict(NamedTuple):
     measure: str
     target: str
     reached: float
+    placement: str
     outcome: str
 
 
@@ -153,6 +155,7 @@ def _targets() -> Iterator[Target]:
     yield from _rate("1_thread", "redis-py", 2, 2.2)
     yield from _rate("1_thread", FLOOR, 0.85)
     yield from _rate("64_threads", "redis-py", 10, 15)
+    yield from _rate("64_threads", SLEEPERS, 0.9)
     yield from _rate("256_tasks", "redis-py", 15, 30)
     yield from _rate("many", CEILING, 0.7)
     yield from _rate("one_name", "redis-py", 2.5)
@@ -207,12 +210,16 @@ def _targets() -> Iterator[Target]:
     )
 
 
-def verdicts(results: Results) -> Iterator[Verdict]:
-    """Of the targets whose workloads and contenders ran."""
+def verdicts(run: Run) -> Iterator[Verdict]:
+    """Of the targets whose workloads and contenders ran, each in its worst placement."""
     for work, measure, comparison, bound, reach in _targets():
-        try:
-            reached = reach(results)
-        except KeyError:
-            continue
-        outcome = "met" if COMPARISONS[comparison](reached, bound) else "MISSED"
-        yield Verdict(work, measure, f"{comparison} {bound:g}", reached, outcome)
+        reached = {}
+        for placement, results in run.items():
+            with suppress(KeyError):
+                reached[placement] = reach(results)
+        if reached:
+            worst = min if comparison in ("at least", "over") else max
+            placement = worst(reached, key=reached.__getitem__)
+            outcome = "met" if COMPARISONS[comparison](reached[placement], bound) else "MISSED"
+            target = f"{comparison} {bound:g}"
+            yield Verdict(work, measure, target, reached[placement], placement, outcome)

@@ -5,19 +5,22 @@ import shutil
 from argparse import Namespace
 from collections import deque
 from contextlib import ExitStack
+from itertools import product
 from statistics import median
 
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from bench import crowds
+from bench.advisory import POSTGRESQL, database, is_installed
+from bench.placements import PLACEMENTS, USUAL, pinned
 from bench.pool import OLD_RELEASE, Load, PoolFigures, measure, start_pool
-from bench.results import Results
+from bench.results import Results, Run
 from bench.settings import SETTINGS, Setting
 from bench.workloads import FLOOR, REDISSON
 
 KINDS = ["fastlock", "fastlock fair", "fastlock write"]
-PEERS = ["redis-py", "python-redis-lock", REDISSON, FLOOR]
+PEERS = ["redis-py", "redis-py 1 ms poll", "python-redis-lock", REDISSON, POSTGRESQL, FLOOR]
 VARIANTS = [
     "fastlock lease=10",
     "fastlock fenced",
@@ -26,16 +29,19 @@ VARIANTS = [
     "fastlock gevent",
     OLD_RELEASE,
 ]
-JVM_WARM_UP_ROUNDS = 8
+JVM_WARM_UP_S = 6
 
 FAR_AWAY = ["fastlock", "fastlock lease=10", OLD_RELEASE, "redis-py"]
 SELLERS = ["fastlock", "fastlock unguarded", "redis-py", "python-redis-lock"]
 
-# By setting, number of processes and work: the contenders.
+# By setting, number of processes and what is done inside the lock: the contenders.
 RACES = {
-    ("loopback", 8, "count"): KINDS + PEERS,
-    ("loopback", 32, "count"): KINDS + VARIANTS + PEERS,
-    ("loopback", 96, "count"): KINDS + PEERS,
+    **{
+        ("loopback", processes, work): KINDS + PEERS
+        for work in ("count", "work")
+        for processes in (8, 32, 96)
+    },
+    ("loopback", 32, "variants"): ["fastlock", *VARIANTS],
     ("delayed", 32, "count"): [*FAR_AWAY, FLOOR],
     ("delayed_tls", 32, "count"): FAR_AWAY,
     ("loopback", 32, "sale"): SELLERS,
@@ -44,46 +50,63 @@ RACES = {
 
 
 def _loads(setting_name: str, processes: int, work: str) -> list[Load]:
-    spans_ms = (0, 1) if setting_name == "loopback" else (0,)
-    if work == "sale":
-        return [Load(processes, 0, pause_ms, sells=True) for pause_ms in spans_ms]
-    return [Load(processes, work_ms, pause_ms) for work_ms in spans_ms for pause_ms in spans_ms]
+    pauses_ms = (0, 1) if setting_name == "loopback" else (0,)
+    work_ms = 1 if work == "work" else 0
+    return [Load(processes, work_ms, pause_ms, sells=work == "sale") for pause_ms in pauses_ms]
+
+
+def _is_available(contender: str) -> bool:
+    if contender == POSTGRESQL:
+        return is_installed()
+    return contender != REDISSON or bool(shutil.which("mvn"))
 
 
 @pytest.mark.parametrize(("setting_name", "processes", "work"), RACES)
 def test_pool(
     benchmark: BenchmarkFixture,
     options: Namespace,
-    results: Results,
+    run: Run,
     setting_name: str,
     processes: int,
     work: str,
 ) -> None:
-    order = deque(
+    """fastlock's other kinds are compared only with its plain lock, so in one placement."""
+    chosen = [
         name
         for name in RACES[setting_name, processes, work]
-        if name.split()[0] in options.contenders and (name != REDISSON or shutil.which("mvn"))
-    )
+        if name.split()[0] in options.contenders and _is_available(name)
+    ]
+    order = deque(chosen)
+    other_kinds = {name for name in chosen if name.startswith("fastlock ")}
+    placements = PLACEMENTS if set(chosen) - other_kinds - {"fastlock"} else [USUAL]
     loads = _loads(setting_name, processes, work)
-    rounds: dict[tuple[Load, str], list[PoolFigures]] = {}
+    rounds: dict[tuple[str, Load, str], list[PoolFigures]] = {}
 
     def take_turns() -> None:
-        for load in loads:
-            for name in order:
-                figures = measure(pools[name], load, options.round_seconds, setting)
-                rounds.setdefault((load, name), []).append(figures)
+        for placement in placements:
+            with pinned(placement):
+                for load, name in product(loads, order):
+                    if placement == USUAL or name not in other_kinds:
+                        figures = measure(pools[name], load, options.round_seconds, settings[name])
+                        rounds.setdefault((placement, load, name), []).append(figures)
         order.rotate()
 
     with ExitStack() as stack:
-        setting = stack.enter_context(SETTINGS[setting_name]())
-        pools = {name: stack.enter_context(start_pool(name, setting, processes)) for name in order}
+        settings = dict.fromkeys(chosen, stack.enter_context(SETTINGS[setting_name]()))
+        if POSTGRESQL in chosen:
+            settings[POSTGRESQL] = stack.enter_context(database())
+        pools = {
+            name: stack.enter_context(start_pool(name, settings[name], processes)) for name in order
+        }
         for name, pool in pools.items():
-            for _ in range(JVM_WARM_UP_ROUNDS if name == REDISSON else 1):
-                measure(pool, loads[0], options.round_seconds, setting)
+            # A first shift may be over before the pool has started.
+            for seconds in (0.1, JVM_WARM_UP_S if name == REDISSON else options.round_seconds):
+                measure(pool, loads[0], seconds, settings[name])
         benchmark.pedantic(take_turns, rounds=options.rounds)
 
-    for (load, name), its_rounds in rounds.items():
-        race = results.pools.setdefault(setting_name, {}).setdefault(str(load), {})
+    table = f"{setting_name}, variants" if work == "variants" else setting_name
+    for (placement, load, name), its_rounds in rounds.items():
+        race = run[placement].pools.setdefault(table, {}).setdefault(str(load), {})
         race[name] = PoolFigures.median_of(its_rounds)
 
 

@@ -17,19 +17,29 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 from redis.utils import HIREDIS_AVAILABLE
 
+from bench.advisory import POSTGRESQL, database, is_installed
 from bench.java import Jvm
 from bench.libraries import LIBRARIES
 from bench.peers import GO_CONTENDERS
+from bench.placements import PLACEMENTS, USUAL, pinned
 from bench.processes import takeover_delay_s
-from bench.results import Results
+from bench.results import Results, Run
 from bench.rounds import Figures, Round, observe, warm_up
 from bench.settings import SETTINGS, Setting
-from bench.workloads import CONTENDERS, CONTENDERS_BEYOND_LOOPBACK, REDISSON, WORKLOADS
+from bench.workloads import (
+    CONTENDERS,
+    CONTENDERS_BEYOND_LOOPBACK,
+    PLAIN,
+    REDISSON,
+    SLEEPERS,
+    WORKLOADS,
+)
 
 
 class Venue(NamedTuple):
     setting: Setting
     jvm: Callable[[], Jvm]  # Starts it on first use.
+    database: Callable[[], Setting]  # Likewise.
     contenders: list[str]
     round_s: float
 
@@ -46,15 +56,20 @@ def venues(options: Namespace) -> Iterator[Callable[[str], Venue]]:
         warnings.warn("the Go peers are left out: they need go on PATH", stacklevel=1)
         chosen = [name for name in chosen if name not in GO_CONTENDERS]
 
+    if POSTGRESQL in chosen and not is_installed():
+        warnings.warn("PostgreSQL is left out: it is not installed", stacklevel=1)
+        chosen.remove(POSTGRESQL)
+
     @lru_cache(maxsize=1)
     def open_venue(name: str) -> Venue:
         stack.close()
         setting = stack.enter_context(SETTINGS[name]())
         jvm = cache(lambda: stack.enter_context(closing(Jvm(setting))))
+        postgres = cache(lambda: stack.enter_context(database()))
         if name in ("loopback", "three_servers"):
-            return Venue(setting, jvm, chosen, options.round_seconds)
+            return Venue(setting, jvm, postgres, chosen, options.round_seconds)
         few = [contender for contender in chosen if contender in CONTENDERS_BEYOND_LOOPBACK]
-        return Venue(setting, jvm, few, options.round_seconds / 2)
+        return Venue(setting, jvm, postgres, few, options.round_seconds / 2)
 
     with ExitStack() as stack:
         yield open_venue
@@ -72,44 +87,52 @@ def venues(options: Namespace) -> Iterator[Callable[[str], Venue]]:
 def test_race(
     benchmark: BenchmarkFixture,
     options: Namespace,
-    results: Results,
+    run: Run,
     venues: Callable[[str], Venue],
     setting_name: str,
     workload_name: str,
 ) -> None:
     venue, workload = venues(setting_name), WORKLOADS[workload_name]
-    entries = {
-        name: enter(venue.setting, workload.count) for name, enter in workload.entries.items()
-    }
-    if workload.java_loop and REDISSON in venue.contenders:
-        entries[REDISSON] = venue.jvm().runner(
-            workload.java_loop, workload.count, options.round_seconds
-        )
+    entries = dict(workload.entries)
+    if java_loop := workload.java_loop:
+        entries[REDISSON] = lambda _, count: venue.jvm().runner(java_loop, count)
     order = deque(name for name in CONTENDERS if name in entries and name in venue.contenders)
     if not order:
         pytest.skip("none of the chosen contenders takes part")
-    rounds: dict[str, list[Round]] = {name: [] for name in order}
+    settings = {name: venue.database() if name == POSTGRESQL else venue.setting for name in order}
+    placements = PLACEMENTS if set(order) - {"fastlock", PLAIN} else [USUAL]
+    rounds: dict[str, dict[str, list[Round]]] = {
+        placement: {name: [] for name in order} for placement in placements
+    }
 
     def take_turns() -> None:
-        for name in order:
-            stores = workload.stores_each_pair
-            rounds[name].append(
-                observe(runners[name], venue.round_s, venue.setting, stores_each_pair=stores)
-            )
+        for placement in placements:
+            with pinned(placement):
+                for name in order:
+                    stores = workload.stores_each_pair and name not in (POSTGRESQL, SLEEPERS)
+                    rounds[placement][name].append(
+                        observe(
+                            runners[name], venue.round_s, settings[name], stores_each_pair=stores
+                        )
+                    )
         order.rotate()
 
     with ExitStack() as stack:
-        runners = {name: stack.enter_context(entries[name]) for name in order}
-        for run in runners.values():
-            warm_up(run, venue.round_s / 3, venue.setting)
+        runners = {
+            name: stack.enter_context(entries[name](settings[name], workload.count))
+            for name in order
+        }
+        for name, runner in runners.items():
+            warm_up(runner, venue.round_s / 3, settings[name])
         # Otherwise whoever sets off a full collection would pay for pytest's own objects.
         gc.freeze()
         stack.callback(gc.unfreeze)
         benchmark.pedantic(take_turns, rounds=options.rounds)
 
-    race = {name: Figures.of(its_rounds) for name, its_rounds in rounds.items()}
-    results.races.setdefault(setting_name, {})[workload_name] = race
-    benchmark.extra_info.update({name: asdict(figures) for name, figures in race.items()})
+    for placement, by_name in rounds.items():
+        race = {name: Figures.of(its_rounds) for name, its_rounds in by_name.items()}
+        run[placement].races.setdefault(setting_name, {})[workload_name] = race
+        benchmark.extra_info[placement] = {name: asdict(one) for name, one in race.items()}
 
 
 def test_killed_holder(

@@ -8,15 +8,17 @@ from functools import partial
 import uvloop
 
 from bench import limits, loops, processes
+from bench.advisory import ADVISORY, POSTGRESQL
 from bench.libraries import COMPATIBLE, LIBRARIES, REDLOCK, SEMAPHORE, multi_lock
 from bench.peers import GO_CONTENDERS, REDISLOCK, REDSYNC, goroutines
 from bench.rounds import Runner
 from bench.settings import Setting
+from bench.sleepers import sleepers
 
 REDISSON = "redisson"
-FLOOR, CEILING = "floor", "ceiling"
+FLOOR, CEILING, SLEEPERS = "floor", "ceiling", "sleepers"
 PLAIN = "plain"  # fastlock's plain lock, where "fastlock" is another kind.
-CONTENDERS = (*LIBRARIES, PLAIN, REDISSON, *GO_CONTENDERS, FLOOR, CEILING)
+CONTENDERS = (*LIBRARIES, PLAIN, REDISSON, *GO_CONTENDERS, POSTGRESQL, FLOOR, CEILING, SLEEPERS)
 CONTENDERS_BEYOND_LOOPBACK = ("fastlock", "redis-py", REDISSON)
 DEPLOYMENTS = ("loopback", "delayed", "cluster", "replica", "tls")
 
@@ -54,21 +56,31 @@ WORKLOADS = {
     "1_thread": Workload(
         "1 thread",
         1,
-        {**_blocking(loops.threads), **_go(), FLOOR: limits.bare_socket},
+        {
+            **_blocking(loops.threads),
+            **_go(),
+            POSTGRESQL: partial(loops.threads, ADVISORY),
+            FLOOR: limits.bare_socket,
+        },
         "threads",
         settings=DEPLOYMENTS,
     ),
     "64_threads": Workload(
         "64 threads, a name each",
         64,
-        _blocking(loops.threads) | _go(),
+        {
+            **_blocking(loops.threads),
+            **_go(),
+            POSTGRESQL: partial(loops.threads, ADVISORY),
+            SLEEPERS: sleepers,
+        },
         "threads",
         settings=DEPLOYMENTS,
     ),
     "256_tasks": Workload(
         "256 asyncio tasks, a name each",
         256,
-        _awaiting(loops.tasks) | _go(),
+        {**_awaiting(loops.tasks), **_go(), POSTGRESQL: partial(loops.tasks, ADVISORY)},
         "tasks",
         settings=DEPLOYMENTS,
     ),

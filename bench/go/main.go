@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -152,6 +153,7 @@ func main() {
 		var members, workers int
 		var span time.Duration
 		must(fmt.Sscan(requests.Text(), &members, &workers, &span))
+		runtime.SetDefaultGOMAXPROCS() // The process may have been moved to other cores.
 		fmt.Println(round(take, workers, members, span))
 	}
 }
