@@ -23,7 +23,7 @@ from tests.support.redisson import build
 
 OLD_VERSION = "0.2.0"
 OLD_RELEASE = f"fastlock {OLD_VERSION}"
-START_MARGIN_NS = 100_000_000
+START_MARGIN_NS = 40_000_000
 
 Pool = Callable[[Shift], list[Turns]]
 

@@ -27,6 +27,8 @@ NAME = "hot"
 LEASE_S = 30
 COUNTER_BYTES = 8
 SOLD = "{hot}:sold"
+# By the whole pool. With more, the polls crowd out the turns; with fewer, the lock stands idle.
+TUNED_POLLS_PER_SECOND = 4000
 
 
 class Shift(NamedTuple):
@@ -116,7 +118,7 @@ class FixedLease:
         self._hold.unlock()
 
 
-def lock_maker(contender: str, url: str) -> Callable[[], Any]:
+def lock_maker(contender: str, url: str, processes: int = 1) -> Callable[[], Any]:
     """Imports before the fork, and connects after it."""
     if contender == "floor":
         return lambda: BareQueue(url)
@@ -134,9 +136,10 @@ def lock_maker(contender: str, url: str) -> Callable[[], Any]:
 
     logging.getLogger("redis_lock").setLevel(logging.ERROR)
     server = redis.Redis.from_url(url, socket_timeout=2 * LEASE_S)
+    tuned_poll_s = processes / TUNED_POLLS_PER_SECOND
     return {
         "redis-py": lambda: server.lock(NAME, timeout=LEASE_S),
-        "redis-py 1 ms poll": lambda: server.lock(NAME, timeout=LEASE_S, sleep=0.001),
+        "redis-py tuned": lambda: server.lock(NAME, timeout=LEASE_S, sleep=tuned_poll_s),
         "python-redis-lock": lambda: redis_lock.Lock(server, NAME, expire=LEASE_S),
         "fastlock fair": lambda: fastlock.Client(url).get_fair_lock(NAME),
         "fastlock write": lambda: fastlock.Client(url).get_read_write_lock(NAME).write,
@@ -212,7 +215,7 @@ def serve(make_lock: Callable[[], Any], store: Any, parent: Connection) -> None:
 
 
 def main(contender: str, url: str, processes: str) -> None:
-    make_lock = lock_maker(contender, url)
+    make_lock = lock_maker(contender, url, int(processes))
     has_store = contender not in ("fastlock", "postgresql")
     store = import_module("redis").Redis.from_url(url) if has_store else None
     fork = multiprocessing.get_context("fork")

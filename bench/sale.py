@@ -14,7 +14,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from itertools import product
 from multiprocessing.connection import Connection
 from statistics import median, quantiles
 from typing import NamedTuple
@@ -28,7 +27,8 @@ from bench.settings import Setting, admin, delayed, loopback, managed
 from tests.support.postgres import postgres
 
 PROCESSES = 4
-WARM_UP_S = 0.2
+WARM_UP_S = 0.1
+START_S = 0.05  # Longer than a first sale takes, which would count against the slower sellers.
 
 Sale = tuple[int, float, float]  # Its serial number, and when it began and ended.
 
@@ -117,8 +117,9 @@ def workers(case: Case) -> Iterator[list[Connection]]:
 
 
 def run_round(pipes: list[Connection], name: str, seconds: float) -> tuple[float, float]:
-    """Sales a second, and the p99 wait in seconds. Only the wait counts the drain at the end."""
-    until_s = time.monotonic() + seconds
+    """Sales a second, and the p99 wait in seconds. The rate omits the start and the drain."""
+    from_s = time.monotonic() + START_S
+    until_s = from_s + seconds
     for pipe in pipes:
         pipe.send((name, until_s))
     sales = sorted(sale for pipe in pipes for caller in pipe.recv() for sale in caller)
@@ -126,7 +127,7 @@ def run_round(pipes: list[Connection], name: str, seconds: float) -> tuple[float
     if serials != list(range(serials[0], serials[0] + len(sales))):
         raise AssertionError(f"{name} sold an item twice, or skipped one")
     waits_s = [ended_s - began_s for _, began_s, ended_s in sales]
-    rate = sum(ended_s <= until_s for _, _, ended_s in sales) / seconds
+    rate = sum(from_s < ended_s <= until_s for _, _, ended_s in sales) / seconds
     return rate, quantiles(waits_s, n=100, method="inclusive")[-1]
 
 
@@ -135,14 +136,16 @@ def measure(case: Case, rounds: int, seconds: float) -> dict[str, dict[str, list
     figures = {placement: defaultdict(list) for placement in PLACEMENTS}
     with workers(case) as pipes:
         names, *_ = [pipe.recv() for pipe in pipes]
-        for name in names:
+        # A crowd that polls takes seconds to drain, so it has all its time in one round.
+        crowds = [name for name in names if name == "redis-py" and case.callers > 1]
+        others = [name for name in names if name not in crowds]
+        for name in others:
             run_round(pipes, name, WARM_UP_S)
-        for turn, placement in product(range(rounds), PLACEMENTS):
-            with pinned(placement):
-                for name in names:
-                    # A crowd that polls takes seconds to drain, so it has only the first round.
-                    if not (turn and name == "redis-py" and case.callers > 1):
-                        figures[placement][name].append(run_round(pipes, name, seconds))
+        for sellers, round_s in [(others, seconds)] * rounds + [(crowds, rounds * seconds)]:
+            for placement in PLACEMENTS:
+                with pinned(placement):
+                    for name in sellers:
+                        figures[placement][name].append(run_round(pipes, name, round_s))
     return {
         placement: {name: [*map(median, zip(*its, strict=True))] for name, its in race.items()}
         for placement, race in figures.items()

@@ -20,7 +20,7 @@ from bench.settings import SETTINGS, Setting
 from bench.workloads import FLOOR, REDISSON
 
 KINDS = ["fastlock", "fastlock fair", "fastlock write"]
-PEERS = ["redis-py", "redis-py 1 ms poll", "python-redis-lock", REDISSON, POSTGRESQL, FLOOR]
+PEERS = ["redis-py", "redis-py tuned", "python-redis-lock", REDISSON, POSTGRESQL, FLOOR]
 VARIANTS = [
     "fastlock lease=10",
     "fastlock fenced",
@@ -29,7 +29,7 @@ VARIANTS = [
     "fastlock gevent",
     OLD_RELEASE,
 ]
-JVM_WARM_UP_S = 6
+WARM_UP_S, JVM_WARM_UP_S = 0.1, 6
 
 FAR_AWAY = ["fastlock", "fastlock lease=10", OLD_RELEASE, "redis-py"]
 SELLERS = ["fastlock", "fastlock unguarded", "redis-py", "python-redis-lock"]
@@ -100,7 +100,7 @@ def test_pool(
         }
         for name, pool in pools.items():
             # A first shift may be over before the pool has started.
-            for seconds in (0.1, JVM_WARM_UP_S if name == REDISSON else options.round_seconds):
+            for seconds in (0.01, JVM_WARM_UP_S if name == REDISSON else WARM_UP_S):
                 measure(pool, loads[0], seconds, settings[name])
         benchmark.pedantic(take_turns, rounds=options.rounds)
 
