@@ -61,6 +61,17 @@ def _ring(beds: Sequence[Bed]) -> list[Worker]:
 
 
 @contextmanager
+def ways_to_sleep(count: int) -> Iterator[list[list[Worker]]]:
+    """Two rings can use two cores."""
+    with ExitStack() as stack:
+        yield [
+            [one for _ in range(rings) for one in _ring([bed() for _ in range(count // rings)])]
+            for bed in (_on_lock, partial(_on_eventfd, stack))
+            for rings in (1, 2)
+        ]
+
+
+@contextmanager
 def sleepers(setting: Setting, count: int) -> Iterator[Runner]:
     """Which way is quickest depends on the placement, so a round tries each and gives the best."""
 
@@ -68,10 +79,5 @@ def sleepers(setting: Setting, count: int) -> Iterator[Runner]:
         rounds = (run_threads(workers, seconds / 2).as_round() for workers in ways)
         return max(rounds, key=lambda one: one.per_second)
 
-    with ExitStack() as stack:
-        ways = [
-            [one for _ in range(rings) for one in _ring([bed() for _ in range(count // rings)])]
-            for bed in (_on_lock, partial(_on_eventfd, stack))
-            for rings in (1, 2)
-        ]
+    with ways_to_sleep(count) as ways:
         yield run
