@@ -374,7 +374,9 @@ class Promise(Job[None]):
 
 @final
 class Pause(Job[None]):
-    def __new__(cls, client: ClientCore, until_ns: int) -> Self: ...
+    def __new__(
+        cls, client: ClientCore, until_ns: int, awaited: NamedTarget | None = None
+    ) -> Self: ...
 
 @final
 class Close(Job[None]):

@@ -29,6 +29,7 @@ from fastlock._kinds.plans import (
     Attempt,
     CompositeTarget,
     Plan,
+    first_key_of,
     give_back,
     results_of,
     ride_out,
@@ -56,6 +57,10 @@ def _merged(members: Iterable[Target]) -> list[Target]:
     return [by_place[place] for place in sorted(by_place)]
 
 
+def _is_shared(member: Target) -> bool:
+    return isinstance(member, NamedTarget) and member.kind.strength == 0
+
+
 class MultiTarget(CompositeTarget):
     kind_name = "multi"
     is_majority = False
@@ -72,22 +77,25 @@ class MultiTarget(CompositeTarget):
             raise ValueError("a multi-lock needs at least one name or lock")
         self.quorum = len(self.members)
         name = ", ".join(member.name for member in self.members)
-        self._keys = frozenset((id(member.client), member.key) for member in self.members)
-        super().__init__(client, name, (name, self._keys))
+        identity = frozenset((id(member.client), member.key) for member in self.members)
+        super().__init__(client, name, (name, identity))
 
     def go_on(self, options: AcquireOptions, first_round: list[Attempt]) -> Plan[BaseHold | None]:
         yield from run_all(first_round)
         attempts = dict(enumerate(first_round))
         if any(attempt.error for attempt in first_round) or monotonic_ns() >= options.deadline_ns:
             return (yield from self._take_all(options, attempts))
-        place = Place(self._keys, options.deadline_ns)
+        exclusive = [(id(one.client), one.key) for one in self.members if not _is_shared(one)]
+        place = Place(exclusive, options.deadline_ns)
         try:
             if place.is_first or self._goes_ahead(options, first_round):
                 place.take_turn()
             else:
-                yield from _drop({index: one for index, one in attempts.items() if one.value}, 0)
+                won = {index: one for index, one in attempts.items() if one.value}
+                busy = self.members[min(attempts.keys() - won.keys(), default=0)]
+                yield from _drop(won, 0)
                 attempts.clear()
-                yield from place.await_turn(self.client)
+                yield from place.await_turn(first_key_of(busy))
             return (yield from self._take_all(options, attempts))
         finally:
             place.leave()

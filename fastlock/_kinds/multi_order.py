@@ -8,10 +8,10 @@ The order is only for fairness: it decides nothing about who holds a lock, and e
 lapses. So this uses no mutex, and a place that is left behind by a fork harms nobody.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable
 
-from fastlock._base.types import MS
-from fastlock._core import ClientCore, Pause, Promise, monotonic_ns
+from fastlock._base.types import MS, NEVER_NS
+from fastlock._core import NamedTarget, Pause, Promise, monotonic_ns
 from fastlock._kinds.plans import Plan
 
 LONGEST_DELAY_NS = 1000 * MS  # Behind earlier calls.
@@ -23,7 +23,7 @@ _latest: dict[Hashable, "Place"] = {}  # By member.
 class Place:
     __slots__ = ("_began_ns", "_earlier", "_lapses_ns", "_later", "_members")
 
-    def __init__(self, members: Iterable[Hashable], deadline_ns: int) -> None:
+    def __init__(self, members: Collection[Hashable], deadline_ns: int) -> None:
         now_ns = self._began_ns = monotonic_ns()
         self._lapses_ns = now_ns + min(LONGEST_DELAY_NS, (deadline_ns - now_ns) // 2)
         self._members = members
@@ -37,15 +37,17 @@ class Place:
     def is_first(self) -> bool:
         return not self._earlier
 
-    def await_turn(self, client: ClientCore) -> Plan[None]:
+    def await_turn(self, busy: NamedTarget) -> Plan[None]:
+        counted = Pause(busy.client, NEVER_NS, busy)  # Among the waiters for that member.
         while self._earlier:
             place = self._earlier.pop()
             place._later.append(left := Promise())
             while (now_ns := monotonic_ns()) < (until_ns := min(place._lapses_ns, self._lapses_ns)):
                 # Its place lapses sooner once its own turn has come, so look again.
-                timer = Pause(client, min(until_ns, now_ns + HEAD_START_NS))
-                yield [left, timer]
+                timer = Pause(busy.client, min(until_ns, now_ns + HEAD_START_NS))
+                yield [left, timer, counted]
                 timer.abandon()
+        counted.abandon()
         self.take_turn()
 
     def take_turn(self) -> None:

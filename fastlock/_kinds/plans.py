@@ -6,7 +6,7 @@ A plan is a generator that yields a list of jobs, and is resumed when one of the
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 from fastlock._base.types import MS
 from fastlock._core import (
@@ -50,6 +50,10 @@ class CompositeTarget(Target):
     def acquire(self, options: AcquireOptions) -> Attempt:
         return TakeMembers(self, options)
 
+    def first_key(self) -> NamedTarget:
+        """The lock in whose metrics the waits of the whole are counted."""
+        return first_key_of(self.members[0])
+
     def go_on(self, options: AcquireOptions, first_round: list[Attempt]) -> Plan[BaseHold | None]:
         """Takes over if the first round, an attempt for each member, does not win outright."""
         raise NotImplementedError
@@ -63,6 +67,10 @@ class CompositeTarget(Target):
         jobs = [Steps(question(member)) for member in self.members]
         yield from self.await_answers(jobs)
         return [job.value for job in jobs if job.value is not None]
+
+
+def first_key_of(target: Target) -> NamedTarget:
+    return target.first_key() if isinstance(target, CompositeTarget) else cast(NamedTarget, target)
 
 
 def run(job: Job[T]) -> Plan[T]:

@@ -3,9 +3,9 @@ from cpython.object cimport PyObject
 
 from fastlock._core.base.platform cimport clock_ns
 from fastlock._core.engine.door.terms cimport (
-    BESIDE_WAIT, BUSY, DONE, GONE, PART_OF_WAIT, UNAVAILABLE, Engine, Outcome,
+    BESIDE_WAIT, BUSY, DONE, GONE, LOCK_TIMEOUTS, PART_OF_WAIT, UNAVAILABLE, Engine, Outcome,
 )
-from fastlock._core.engine.door.lifecycle cimport long_wait_ns_of, timeout_ns_of
+from fastlock._core.engine.door.lifecycle cimport count_event, long_wait_ns_of, timeout_ns_of
 from fastlock._core.engine.door.calls cimport (
     LeaseSpec, Text, count_local_refusal, has_answer, recent_holder_levels, renew_uncollected,
     set_label, set_max_waiters, set_replaced, set_ticket, set_wait_share, stage_acquire,
@@ -160,7 +160,7 @@ cdef class Acquire(Call):
     cdef void meter_wait(self) noexcept:
         if self.options.awaits_alternative:
             set_wait_share(self.request, BESIDE_WAIT)
-        elif self.options.deadline_ns < self.options.of_call().deadline_ns:
+        elif self.options.call is not None:
             set_wait_share(self.request, PART_OF_WAIT)
         self.options.awaits_alternative = self.target.kind.is_alternative
 
@@ -298,7 +298,11 @@ cdef class Busy(Job):
         self.options = options
 
     cdef bint advance(self, Waiter waiter) except -1:
-        if self.options.raises_when_busy:
+        cdef AcquireOptions options = self.options
+        cdef KeyTarget first = self.target.first_key()
+        if options.call is None and options.called_ns < options.deadline_ns <= clock_ns():
+            count_event(first.client.session().engine, first.lock.metric_group, LOCK_TIMEOUTS)
+        if options.raises_when_busy:
             raise busy_error(self.target)
         return True
 

@@ -45,6 +45,7 @@ cdef class Promise(Job):
 @cython.final
 cdef class Pause(Call):
     cdef int64_t until_ns
+    cdef KeyTarget awaited  # None, or a lock of that client, for which this counts as a wait.
 
 
 @cython.final

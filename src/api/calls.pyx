@@ -91,13 +91,17 @@ cdef class Promise(Job):
 
 @cython.final
 cdef class Pause(Call):
-    def __cinit__(self, ClientCore client not None, int64_t until_ns):
+    def __cinit__(self, ClientCore client not None, int64_t until_ns, KeyTarget awaited=None):
         self.handle = client.session()
+        self.awaited = awaited
         self.until_ns = until_ns
 
     cdef bint advance(self, Waiter waiter) except -1:
         if self.request == NULL:
-            self.request = stage_wait(self.handle.engine, self.use(waiter), PAUSE, self.until_ns)
+            self.request = stage_wait(
+                self.handle.engine, self.use(waiter), PAUSE, self.until_ns,
+                NULL if self.awaited is None else &self.awaited.lock,
+            )
             return False
         return self.collect()
 
@@ -119,6 +123,6 @@ cdef class Close(Call):
             self.handle.begin_closing(self.releases_holds)
             if current_thread_role() != CALLING:
                 return True
-            self.request = stage_wait(self.handle.engine, self.use(waiter), AWAIT_CLOSE, 0)
+            self.request = stage_wait(self.handle.engine, self.use(waiter), AWAIT_CLOSE, 0, NULL)
             return False
         return self.collect()

@@ -99,7 +99,7 @@ cdef class AwaitEnd(HoldCall):
         if not self.has_ended():
             if self.request == NULL and clock_ns() < self.until_ns:
                 self.request = stage_wait(
-                    self.handle.engine, self.use(waiter), PAUSE, self.until_ns
+                    self.handle.engine, self.use(waiter), PAUSE, self.until_ns, NULL
                 )
                 return False
             if self.request != NULL and not self.collect():

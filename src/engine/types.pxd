@@ -112,7 +112,7 @@ cdef enum GrantOrigin:
 # So that the metrics count a call once, however many acquires it waits through.
 cdef enum WaitShare:
     WHOLE_WAIT
-    PART_OF_WAIT  # The call goes on after this one's deadline.
+    PART_OF_WAIT  # It is a member's. The composite lock counts its own timeout.
     BESIDE_WAIT  # Another acquire of the call waits at the same time, and is the one that counts.
 
 cdef enum RequestState:
@@ -182,7 +182,7 @@ cdef struct Name:
     Request* contender  # The first local waiter. The rest follow it through `in_name`.
     Contention* contention  # NULL until the name is contended.
     uint32_t references  # Grants, and the subscription to offers. 0 until it is in Engine.names.
-    uint32_t waiters  # Its unanswered acquires that may wait.
+    uint32_t waiters  # Its unanswered acquires that may wait, and pauses that stand for one.
     uint16_t slot
     uint8_t has_brace
     uint8_t is_tried  # Set as an acquire begins and cleared as any ends, so it is only a hint.

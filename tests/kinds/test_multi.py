@@ -181,10 +181,27 @@ def test_waiting_calls_that_share_a_member_go_in_order(client, rival, admin, las
         with rival.get_lock("c"):
             second = start_behind(client, admin, "bc")
         assert take_and_release(client.get_multi_lock("b", "c"))  # One that finds all free.
-        assert not second.done() and figure(client, "lock_wait_queue_size") == 1
+        wait_for_waiters(client, 2)
+        assert not second.done()
     first.result(PATIENCE_S).unlock()
     second.result(PATIENCE_S).unlock()
-    assert not multi_order._latest
+    assert not multi_order._latest and figure(client, "lock_wait_queue_size") == 0
+
+
+@pytest.mark.parametrize("kind", ["read", "semaphore"])
+def test_a_shared_member_puts_no_call_behind_another(kind, client, rival, lasting_places):
+    shared = (
+        client.get_semaphore("z", 9)
+        if kind == "semaphore"
+        else client.get_read_write_lock("z").read
+    )
+    with rival.get_lock("a"):
+        in_thread(take_and_release, client.get_multi_lock("a", shared))
+        with rival.get_lock("b"):
+            wait_for_waiters(client)
+            second = in_thread(client.get_multi_lock("b", shared).lock)
+            wait_for_waiters(client, 2)
+        second.result(PATIENCE_S).unlock()
 
 
 def test_a_call_that_is_stuck_holds_up_later_ones_only_briefly(client, rival, admin):
@@ -229,9 +246,12 @@ def test_a_cancelled_call_gives_up_its_place(server, rival, lasting_places):
     wait_until(lambda: not multi_order._latest)
 
 
-def test_a_wait_in_several_parts_is_one_timeout(client, rival):
+@pytest.mark.parametrize("kind", ["multi", "redlock", "both"])
+def test_a_wait_in_several_parts_is_one_timeout(kind, client, rival):
+    inner = "b" if kind == "multi" else fastlock.RedLock("b", [client])
+    lock = inner if kind == "redlock" else client.get_multi_lock("a", inner)
     with rival.get_lock("b"):
-        assert client.get_multi_lock("a", "b").try_lock(wait=1) is None
+        assert lock.try_lock() is None and lock.try_lock(wait=1) is None
     assert figure(client, "lock_timeouts") == 1
 
 

@@ -109,8 +109,11 @@ cdef Request* stage_query(
     Commands* command,
 ) noexcept nogil
 
-# A PAUSE is answered at `until_ns`, and an AWAIT_CLOSE when engine_join has run.
-cdef Request* stage_wait(Engine* engine, Caller* caller, Verb verb, int64_t until_ns) noexcept nogil
+# A PAUSE is answered at `until_ns`, and an AWAIT_CLOSE when engine_join has run. `awaited` is
+# NULL, or the lock among whose waiters a PAUSE counts, for the metrics and for max_waiters.
+cdef Request* stage_wait(
+    Engine* engine, Caller* caller, Verb verb, int64_t until_ns, LockSpec* awaited
+) noexcept nogil
 
 # With `may_serve_alone`, and without the GIL, it may do the round trip on this thread, and the
 # start of a wait. True if that has used up a signal of the Caller's wake-up, so that it must not

@@ -163,9 +163,10 @@ cdef Request* stage_query(
 
 
 cdef Request* stage_wait(
-    Engine* engine, Caller* caller, Verb verb, int64_t until_ns
+    Engine* engine, Caller* caller, Verb verb, int64_t until_ns, LockSpec* awaited
 ) noexcept nogil:
-    cdef Request* request = stage(engine, caller, verb, NULL)
+    cdef Grant* grant = NULL if awaited == NULL else grant_for(awaited)
+    cdef Request* request = stage(engine, caller, verb, grant)
     request.deadline_ns = until_ns
     return request
 

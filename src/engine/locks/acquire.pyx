@@ -3,13 +3,13 @@ from libc.stdint cimport int64_t
 from fastlock._core.base.platform cimport MS, deallocate
 from fastlock._core.engine.metrics cimport (
     LOCK_ACQUIRE_TIME_ACQUIRED, LOCK_ACQUIRE_TIME_BUSY, LOCK_ACQUIRE_TIME_CANCELLED,
-    LOCK_ACQUIRE_TIME_FAILED, LOCK_LOSSES_GONE, LOCK_TIMEOUTS, LOCK_WAIT_QUEUE_SIZE,
-    WAITERS_REFUSED, Distribution, Meter, increment, record,
+    LOCK_ACQUIRE_TIME_FAILED, LOCK_LOSSES_GONE, LOCK_TIMEOUTS, WAITERS_REFUSED, Distribution,
+    Meter, increment, record,
 )
 from fastlock._core.engine.types cimport (
     ACQUIRE, ASLEEP, BACKING_OFF, BESIDE_WAIT, BUSY, CANCELLED, DIRECT, DONE, GONE, IN_FLIGHT,
     MISSING, NAME_IN_USE, NOT_A_LOCK, PARKED, PENDING, RUNNING, STILL_QUEUED, SUCCEEDED, WAIT_QUEUE,
-    WHOLE_WAIT, Grant, Verdict, counts_as_waiter, has_label, is_adopting, meter_of,
+    WHOLE_WAIT, Grant, Verdict, has_label, is_adopting, meter_of,
 )
 from fastlock._core.engine.states cimport transition
 from fastlock._core.engine.names cimport contention_of, name_find, next_grant_number
@@ -20,8 +20,8 @@ from fastlock._core.engine.net.request cimport (
 from fastlock._core.engine.net.pubsub cimport listen_for_offers, listen_for_releases, stop_listening
 from fastlock._core.engine.net.replication cimport admit_grant
 from fastlock._core.engine.locks.waiting cimport (
-    attempt, begin_waiting, earlier_leftover, join_waiters, leave_waiters, mark_parked_as_waiting,
-    park, record_leftover, record_rival, send_attempt,
+    attempt, begin_waiting, earlier_leftover, end_waiting, join_waiters, leave_waiters,
+    mark_parked_as_waiting, park, record_leftover, record_rival, send_attempt,
 )
 from fastlock._core.engine.locks.notes cimport remove_ticket_note, write_note
 from fastlock._core.engine.locks.lease cimport (
@@ -253,8 +253,7 @@ cdef void end_acquisition(Engine* engine, Request* request) noexcept nogil:
         distribution = LOCK_ACQUIRE_TIME_CANCELLED
     if request.outcome != GONE and is_counted:
         record(meter, distribution, engine.now_ns - request.started_ns)
-    if counts_as_waiter(request):
-        increment(meter, LOCK_WAIT_QUEUE_SIZE, -1)
+    end_waiting(engine, request)
     if request.verb == ACQUIRE:
         grant.name.waiters -= request.counted
     elif request.counted and request.outcome != DONE:

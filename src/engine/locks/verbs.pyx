@@ -6,7 +6,9 @@ from fastlock._core.engine.types cimport (
     RESTORE, SUCCEEDED, VERB_COUNT, Engine, Name, Request,
 )
 from fastlock._core.engine.net.request cimport conclude, send_soon, sleep_until
-from fastlock._core.engine.locks.waiting cimport attempt, retry_contender
+from fastlock._core.engine.locks.waiting cimport (
+    attempt, begin_waiting, end_waiting, retry_contender,
+)
 from fastlock._core.engine.locks.notes cimport start_note
 from fastlock._core.engine.locks.lease cimport (
     end_renewal, lose, prepare_renewal, settle_renewal, start_on_hold,
@@ -52,11 +54,20 @@ cdef void settle_force(Engine* engine, Request* request) noexcept nogil:
 
 
 cdef void start_pause(Engine* engine, Request* request) noexcept nogil:
+    if request.grant != NULL and request.wakeup != NULL:  # See stage_wait.
+        request.grant.name.waiters += 1
+        begin_waiting(engine, request)
     sleep_until(engine, request, request.deadline_ns)
 
 
 cdef void end_pause(Engine* engine, Request* request) noexcept nogil:
     conclude(engine, request, DONE)
+
+
+cdef void leave_pause(Engine* engine, Request* request) noexcept nogil:
+    if request.waiting:
+        request.grant.name.waiters -= 1
+        end_waiting(engine, request)
 
 
 cdef void await_close(Engine* engine, Request* request) noexcept nogil:
@@ -128,6 +139,7 @@ cdef void fill_table() noexcept nogil:
 
     table[<int>PAUSE].start = start_pause
     table[<int>PAUSE].on_timer = end_pause
+    table[<int>PAUSE].on_answer = leave_pause
     table[<int>PAUSE].is_cancellable = True
 
     verb = &table[<int>AWAIT_CLOSE]

@@ -19,6 +19,9 @@ cdef void leave_waiters(Name* name, Request* request) noexcept nogil
 # It has found the lock busy. From now on it rides out outages until its deadline.
 cdef void begin_waiting(Engine* engine, Request* request) noexcept nogil
 
+# It has been answered, whether or not it had begun to wait.
+cdef void end_waiting(Engine* engine, Request* request) noexcept nogil
+
 # Until the lock is known to be busy, a parked request times out like an attempt.
 cdef void park(Engine* engine, Request* request) noexcept nogil
 

@@ -37,6 +37,11 @@ cdef void begin_waiting(Engine* engine, Request* request) noexcept nogil:
         increment(meter, LOCK_WAIT_QUEUE_SIZE, counts_as_waiter(request))
 
 
+cdef void end_waiting(Engine* engine, Request* request) noexcept nogil:
+    if counts_as_waiter(request):
+        increment(meter_of(engine, request.grant), LOCK_WAIT_QUEUE_SIZE, -1)
+
+
 cdef void park(Engine* engine, Request* request) noexcept nogil:
     cdef Request* contender = request.grant.name.contender
     if request.grant.name.holder != NULL or (contender.waiting and contender.state == ASLEEP):
