@@ -1,5 +1,6 @@
 """The options, and the report at the end of a run."""
 
+import _ssl
 import argparse
 from collections.abc import Iterator
 
@@ -34,10 +35,13 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--contenders", type=_contenders, default=CONTENDERS, help=",".join(CONTENDERS))
     add("--held-locks", type=int, default=1_000_000, help="for the million-lock run")
     add("--hold-seconds", type=float, default=90, help="that run's length (90): three leases")
+    add("--openssl-built-in", action="store_true", help="do TLS as in uv's builds of Python")
     add("--chart", action="store_true", help="draw docs/benchmark.svg from the loopback workloads")
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    if config.option.openssl_built_in:
+        vars(_ssl).pop("__file__", None)
     config.stash[RUN] = {placement: Results() for placement in PLACEMENTS}
 
 

@@ -12,6 +12,7 @@ from fastlock._cli.common import Failure, add_eviction_option, add_lease_option,
 from fastlock._cli.rights import missing_rights
 from fastlock._clients.blocking import Client
 from fastlock._clients.options import settings_of
+from fastlock._core import calls_openssl_directly
 from fastlock._errors import FastlockError, UnsafeServer, printable
 from fastlock._topology import cluster, sentinel
 from fastlock._topology.acknowledgements import count_acknowledgements
@@ -136,6 +137,13 @@ def _round_trip(connection: DirectConnection) -> Finding:
     return Finding("ok", "round trip", text)
 
 
+def _tls() -> Finding:
+    if calls_openssl_directly():
+        return Finding("ok", "TLS", "OpenSSL is called directly, so renewal needs no GIL")
+    text = "this Python has OpenSSL built in, so TLS goes through its ssl module"
+    return Finding("warn", "TLS", f"{text}, and renewal waits for any code that keeps the GIL")
+
+
 def _examine(endpoint: Endpoint, settings: Settings, name: str) -> Iterator[Finding]:
     handshake = shake_hands(endpoint, TIMEOUT_S, "fastlock-doctor")
     info, prefix = handshake.info, settings.prefix.decode()
@@ -204,6 +212,8 @@ def main(options: argparse.Namespace) -> int:
             failures += _show(Finding("FAIL", "reachable", str(error)))
         except UnsafeServer as error:
             failures += _show(Finding("FAIL", "version", str(error)))
+    if address.seeds[0].encrypted:
+        _show(_tls())
     if address.sentinels:
         _show(_sentinel_failover(address, settings.watchdog_lease_ms))
     failures += _show(_trial(options, name))

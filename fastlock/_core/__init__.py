@@ -50,6 +50,7 @@ from fastlock._core.engine.metrics import (
     Distribution,
 )
 from fastlock._core.engine.types import ConnectionRole, Operand, Outcome, Verb
+from fastlock._core.runtime.cpython import calls_openssl_directly
 from fastlock._core.runtime.job import Job, Steps
 from fastlock._core.runtime.owner import Owner, current_owner, scope
 from fastlock._core.runtime.tasks import Operation, run_awaited

@@ -21,6 +21,7 @@ from fastlock._core.engine.net.replication cimport check_release, has_replica_ch
 from fastlock._core.engine.net.batch cimport has_batch
 from fastlock._core.engine.net.connection cimport (
     RECEIVE, SEND, connection_drop, exchange, fill_output, handle_silence, is_finished, is_usable,
+    may_drop,
 )
 from fastlock._core.engine.net.loans cimport end_loans, is_lent
 from fastlock._core.engine.locks.lease cimport grant_timer_fired
@@ -79,7 +80,7 @@ cdef void watch(Watched* watched, int fd, short events, Connection* conn) noexce
 
 
 cdef void serve_connection(Engine* engine, Connection* conn, Watched* watched) noexcept nogil:
-    if is_finished(conn) and not conn.io_in_progress:
+    if is_finished(conn) and may_drop(conn):
         connection_drop(engine, conn)
     if is_usable(engine, conn):
         fill_output(engine, conn)
@@ -205,7 +206,7 @@ cdef void stop(Engine* engine, Watched* watched) noexcept nogil:
     for index in range(engine.node_count):
         for role in range(CONNECTIONS_PER_NODE):
             conn = &engine.nodes[index].conns[role]
-            while conn.io_in_progress:
+            while not may_drop(conn):
                 sleep_unlocked(engine)
             if conn.fd >= 0:
                 conn.problem = "the client was closed"

@@ -373,6 +373,7 @@ cdef struct Connection:
     bint can_wait  # In recv: see let_receive_wait.
     int64_t release_answer  # So far, of the release without a script that is being read; or -1.
     bint io_in_progress  # Someone is doing I/O, and owns `output` and `input` without the mutex.
+    pthread_t io_thread  # Whose `exchange` that is.
     bint is_broken
     bint is_only_silent  # So its replies may yet come.
     const char* problem  # Why it is broken. Constant text.

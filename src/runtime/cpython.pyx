@@ -30,12 +30,17 @@ cdef object current_task(object loop):
     return get_current_task(loop)
 
 
-cdef void* openssl_of(object channel) except? NULL:
+def calls_openssl_directly():
+    """Otherwise TLS goes through the ssl module, which needs the GIL."""
     global has_openssl
-    module = modules["_ssl"]
     if has_openssl is None:
+        module = import_module("_ssl")
         path = os.fsencode(getattr(module, "__file__", ""))
         has_openssl = bool(path) and openssl_find(path, module.OPENSSL_VERSION_NUMBER)
-    if has_openssl and type(channel) is module._SSLSocket:
+    return has_openssl
+
+
+cdef void* openssl_of(object channel) except? NULL:
+    if calls_openssl_directly() and type(channel) is modules["_ssl"]._SSLSocket:
         return ssl_pointer(channel, channel.context)
     return NULL

@@ -19,6 +19,9 @@ import threading
 
 from fastlock._errors import FastlockError, LockTimeout
 
+cdef extern from "Python.h":
+    int Py_MakePendingCalls() except -1
+
 # A signal that lands on another thread does not end the main thread's sleep.
 cdef int64_t SIGNAL_CHECK_NS = 50 * MS
 # Waiting this long for the GIL, while none of our callers gets it, means that some thread computes.
@@ -65,6 +68,8 @@ cdef sleep_on_thread(Waiter waiter):
     if was_woken and not wake_threads(1, 1):  # It is the last of those that were woken together.
         send_coalesced(None)
     PyErr_CheckSignals()
+    if on_main:
+        Py_MakePendingCalls()  # See engine/net/transport.
 
 
 cpdef refuse_eventlet():

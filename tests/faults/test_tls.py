@@ -201,3 +201,111 @@ def test_a_callback_does_not_inherit_blocked_signals(client):
         lease=0.5, on_lost=lambda _: masks.put(signal.pthread_sigmask(signal.SIG_BLOCK, []))
     )
     assert masks.get(timeout=30) == set()
+
+
+BUILT_IN = 'import _ssl; vars(_ssl).pop("__file__", None)'  # As in uv's builds of Python.
+
+
+def test_with_openssl_built_in_threads_still_exclude_each_other(server):
+    source = f"""
+        {BUILT_IN}
+        import sys, threading, time, fastlock
+        clients, count = [fastlock.Client(sys.argv[1], timeout=20) for _ in range(2)], 0
+        def work(client):
+            global count
+            for _ in range(100):
+                with client.get_lock("job"):
+                    seen = count
+                    time.sleep(0)
+                    count = seen + 1
+        threads = [threading.Thread(target=work, args=[one]) for one in [*clients, clients[0]]]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        print(count, sum(one.metrics().as_dict()["reconnections"] for one in clients))
+    """
+    assert output_of(source, server.url) == ["300", "0"]
+
+
+# The ssl module runs handlers within a read or a write, where they break the connection. So each
+# program goes on until that has happened a few times.
+SIGNALLED = f"""
+    {BUILT_IN}
+    import logging, random, signal, sys, time, fastlock
+    logging.disable(logging.WARNING)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    client = fastlock.Client(sys.argv[1], timeout=20)
+    lock = client.get_lock("job")
+    def rounds():
+        while client.metrics().as_dict()["reconnections"] < 5:
+            client.ping()
+            yield lambda: signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 3e-4))
+"""
+
+
+@pytest.mark.parametrize("error", ["KeyboardInterrupt", "TimeoutError"])
+def test_with_openssl_built_in_a_handlers_exception_is_never_lost(server, error):
+    source = f"""{SIGNALLED}
+    def handler(*_):
+        raise {error}
+    signal.signal(signal.SIGALRM, {"signal.default_int_handler" if "Key" in error else "handler"})
+    for set_alarm in rounds():
+        try:
+            until = time.monotonic() + 20
+            set_alarm()
+            while time.monotonic() < until:
+                with lock:
+                    pass
+            sys.exit("the exception was lost")
+        except {error}:
+            pass
+    print(bool(fastlock.Client(sys.argv[1]).get_lock("job").try_lock(wait=20)))
+    """
+    assert output_of(source, server.url) == ["True"]
+
+
+def test_with_openssl_built_in_a_handler_can_lock(server):
+    source = f"""{SIGNALLED}
+    def handler(*_):
+        with client.get_lock("other") as hold:
+            handled.append(hold.held)
+    signal.signal(signal.SIGALRM, handler)
+    for set_alarm in rounds():
+        handled = []
+        set_alarm()
+        while not handled:
+            with lock:
+                pass
+        assert handled == [True]
+    print(lock.is_locked())
+    """
+    assert output_of(source, server.url) == ["False"]
+
+
+def test_with_openssl_built_in_a_handler_can_close_the_client(server):
+    source = f"""{SIGNALLED}
+    def handler(*_):
+        client.close(release=True)
+        raise SystemExit
+    signal.signal(signal.SIGALRM, handler)
+    for number in range(25):
+        client = fastlock.Client(sys.argv[1], timeout=20)
+        client.ping()
+        try:
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 3e-4))
+            while True:
+                client.get_lock("job").is_locked()
+        except SystemExit:
+            pass
+    print("done")
+    """
+    assert output_of(source, server.url) == ["done"]
+
+
+@pytest.mark.parametrize(("start", "verdict"), [("", "ok"), (BUILT_IN, "warn")])
+def test_doctor_says_how_tls_is_done(server, start, verdict):
+    source = f"""
+        {start}
+        import sys, fastlock._cli
+        sys.exit(fastlock._cli.main(["doctor", "--url", sys.argv[1]]))
+    """
+    words = output_of(source, server.url)
+    assert words[words.index("TLS") - 1] == (verdict if hasattr(_ssl, "__file__") else "warn")

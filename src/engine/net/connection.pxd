@@ -26,8 +26,12 @@ cdef void handle_silence(Engine* engine, Connection* conn) noexcept nogil
 # Whether it is to be dropped.
 cdef bint is_finished(Connection* conn) noexcept nogil
 
+# Not during I/O, which is brief. But I/O through the ssl module can run a caller's signal handler,
+# which may take any time, or wait for this very connection.
+cdef bint may_drop(Connection* conn) noexcept nogil
+
 # Close it, send its requests again, and have the node's grants checked. Only on the engine's
-# thread, and not during I/O.
+# thread.
 #
 # One that is only silent stays open, as a SET_ASIDE connection, if a caller awaits a
 # request that cannot be sent again. That request so has its whole timeout, and delays no other.

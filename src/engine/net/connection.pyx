@@ -1,20 +1,21 @@
 from libc.stdint cimport int64_t
 
-from fastlock._core.base.platform cimport MS, POLLIN, let_receive_wait, poll, pollfd
+from fastlock._core.base.platform cimport MS, POLLIN, let_receive_wait, poll, pollfd, pthread_self
 from fastlock._core.base.fork cimport keep_from_children
 from fastlock._core.base.list cimport (
     ListNode, list_append, list_extend, list_first, list_move, list_remove,
 )
-from fastlock._core.base.buffer cimport buffer_consume, buffer_free, buffer_reserve, put
+from fastlock._core.base.buffer cimport Buffer, buffer_consume, buffer_free, buffer_reserve, put
 from fastlock._core.base.openssl cimport BROKEN
 from fastlock._core.base.wheel cimport timer_cancel
 from fastlock._core.engine.metrics cimport RECONNECTIONS, increment
 from fastlock._core.engine.types cimport (
     ACKNOWLEDGEMENT, ANYTHING, COMMANDING, LISTENING, PENDING, REPLICATION_INFO, SET_ASIDE, STOPPED,
-    PendingReply, Request, engine_lock, engine_unlock, handlers_of, runs_once,
+    PendingReply, Request, engine_lock, engine_unlock, handlers_of, needs_gil, runs_once,
 )
+from fastlock._core.engine.events cimport TLS_DROPPED, emit
 from fastlock._core.engine.net.transport cimport (
-    LONE_WAIT_MS, transport_close, transport_receive, transport_send,
+    LONE_WAIT_MS, Transport, transport_close, transport_receive, transport_send,
 )
 from fastlock._core.engine.net.routing cimport check_grants_now, mark_broken, watch_for_silence
 from fastlock._core.engine.net.request cimport pop_request, record_text, resend
@@ -60,17 +61,27 @@ cdef void fill_output(Engine* engine, Connection* conn) noexcept nogil:
 
 cdef void exchange(Engine* engine, Connection* conn, int steps) noexcept nogil:
     cdef ssize_t sent = 0, received = 0
+    # Copies, since the connection can be dropped and dialled again meanwhile: see may_drop.
+    cdef Transport transport = Transport(conn.fd, conn.tls, conn.ssl, conn.can_wait)
+    cdef Buffer output = conn.output, input = conn.input
     conn.io_in_progress = True
+    conn.io_thread = pthread_self()
     engine_unlock(engine)
     if steps & SEND:
-        sent = transport_send(conn, conn.output.data, conn.output.size)
-        buffer_consume(&conn.output, max(0, sent))
-    if steps & RECEIVE or (steps & AWAIT_REPLY and conn.output.size == 0):
+        sent = transport_send(&transport, output.data, output.size)
+        buffer_consume(&output, max(0, sent))
+    if steps & RECEIVE or (steps & AWAIT_REPLY and output.size == 0):
         received = transport_receive(
-            conn, buffer_reserve(&conn.input, RECEIVE_BYTES), RECEIVE_BYTES, steps & AWAIT_REPLY
+            &transport, buffer_reserve(&input, RECEIVE_BYTES), RECEIVE_BYTES, steps & AWAIT_REPLY
         )
-        conn.input.size += max(0, received)
+        input.size += max(0, received)
     engine_lock(engine)
+    if conn.tls != transport.tls:
+        buffer_free(&output)
+        buffer_free(&input)
+        emit(engine, TLS_DROPPED, conn.node).tls = transport.tls
+        return
+    conn.output, conn.input = output, input
     conn.io_in_progress = False
     if sent == BROKEN or received == BROKEN:
         mark_broken(engine, conn, "the connection was closed")
@@ -187,9 +198,17 @@ cdef bint is_finished(Connection* conn) noexcept nogil:
     )
 
 
+cdef bint may_drop(Connection* conn) noexcept nogil:
+    return not conn.io_in_progress or needs_gil(conn)
+
+
 cdef void connection_drop(Engine* engine, Connection* conn) noexcept nogil:
     cdef Connection* aside = NULL
-    if conn.is_only_silent and engine.phase < STOPPED and is_worth_keeping(conn):
+    if conn.io_in_progress:  # That caller keeps the buffers and the TLS object, and frees them.
+        transport_close(engine, conn)
+        conn.output = conn.input = Buffer(NULL, 0, 0)
+        conn.io_in_progress = False
+    elif conn.is_only_silent and engine.phase < STOPPED and is_worth_keeping(conn):
         aside = set_aside(engine, conn)
     else:
         transport_close(engine, conn)

@@ -1,12 +1,15 @@
 from libc.stdint cimport int64_t
 
-from fastlock._core.base.platform cimport MS, POLLIN, atomic_add, poll, pollfd
+from fastlock._core.base.platform cimport (
+    MS, POLLIN, atomic_add, poll, pollfd, pthread_equal, pthread_self,
+)
 from fastlock._core.base.list cimport list_first
 from fastlock._core.base.wakeup cimport (
     RUNNABLE, Wakeup, wakeup_arm, wakeup_disarm, wakeup_early, wakeups_settle,
 )
 from fastlock._core.engine.types cimport ASLEEP, COMMANDING, engine_lock, engine_unlock, needs_gil
 from fastlock._core.engine.net.transport cimport LONE_WAIT_MS
+from fastlock._core.engine.net.routing cimport mark_broken
 from fastlock._core.engine.net.loans cimport LONE_THREAD, is_lent, lend, may_borrow
 from fastlock._core.engine.net.connection cimport (
     AWAIT_REPLY, RECEIVE, SEND, exchange, fill_output, is_usable,
@@ -26,7 +29,7 @@ cdef void leave_rest_to_engine(Engine* engine, Connection* conn) noexcept nogil:
 
 cdef Connection* take_idle_connection(Engine* engine) noexcept nogil:
     cdef Connection* conn = engine.conn_with_work
-    if (conn == NULL or conn.role != COMMANDING or needs_gil(conn) or conn.pending_replies.size
+    if (conn == NULL or conn.role != COMMANDING or conn.pending_replies.size
             or not is_usable(engine, conn)):
         return NULL
     fill_output(engine, conn)
@@ -34,7 +37,17 @@ cdef Connection* take_idle_connection(Engine* engine) noexcept nogil:
     return conn
 
 
+cdef void break_if_nested(Engine* engine, Connection* conn) noexcept nogil:
+    """A signal handler or a finalizer is calling from within its own thread's I/O."""
+    if (conn != NULL and conn.io_in_progress and needs_gil(conn)
+            and pthread_equal(conn.io_thread, pthread_self())):
+        mark_broken(engine, conn, "a signal handler or a finalizer interrupted its use")
+
+
 cdef Connection* send_alone(Engine* engine) noexcept nogil:
+    # Between here and end_reading, the connection must not be dropped.
+    if engine.conn_with_work != NULL and needs_gil(engine.conn_with_work):
+        return NULL
     cdef Connection* conn = take_idle_connection(engine)
     if conn == NULL:
         return NULL
@@ -73,12 +86,17 @@ cdef void end_reading(Connection* conn, bint has_come) noexcept nogil:
     engine_unlock(engine)
 
 
+cdef inline bint is_quick(Connection* conn) noexcept nogil:
+    return conn.round_trip_ns < QUICK_ROUND_TRIP_NS and not needs_gil(conn)
+
+
 cdef void serve_alone(Engine* engine) noexcept nogil:
+    break_if_nested(engine, engine.conn_with_work)
     cdef Connection* conn = take_idle_connection(engine)
     if conn == NULL:
         return
     cdef Request* last = <Request*>conn.in_flight.previous.item
-    if last != NULL and last.is_hand_over and conn.round_trip_ns < QUICK_ROUND_TRIP_NS:
+    if last != NULL and last.is_hand_over and is_quick(conn):
         # Waking takes as long as such a round trip, so the successor wakes while the server works.
         # The request is still there afterwards: nobody else can take it out of flight.
         exchange(engine, conn, SEND)
@@ -95,7 +113,7 @@ cdef Connection* connection_to_borrow(Engine* engine, Request* request) noexcept
             or not may_borrow(engine, LONE_THREAD)):
         return NULL
     cdef Connection* conn = request.offers.subscription.conn
-    return NULL if conn == NULL or needs_gil(conn) or conn.is_broken else conn
+    return NULL if conn == NULL or conn.is_broken else conn
 
 
 cdef bint await_message(
@@ -118,7 +136,7 @@ cdef bint await_message(
         wakeups_settle(&engine.reader_wakeups, False)
     atomic_add(&engine.wakers, -1)
     engine_lock(engine)
-    if fds[0].revents and is_usable(engine, conn) and not needs_gil(conn):
+    if fds[0].revents and is_usable(engine, conn):
         exchange(engine, conn, RECEIVE)
         leave_rest_to_engine(engine, conn)
         engine.wakeup_needed |= not is_lent(conn)  # Its thread has passed over it meanwhile.

@@ -1,18 +1,29 @@
 # The only reads and writes of a connection. Call these without the mutex.
 # Each returns the bytes moved, 0 when it would block, or BROKEN.
 #
-# Where OpenSSL cannot be called directly, TLS goes through the ssl module and needs the GIL. Only
-# the engine's thread does that: on the main thread a signal handler could raise within a record.
+# Where OpenSSL cannot be called directly, TLS goes through the ssl module and needs the GIL. That
+# module runs signal handlers and finalizers in the middle of a read or a write. One that raises
+# breaks the connection, since the count of bytes is lost, and its exception is raised again in
+# the main thread. One that takes long has the connection taken from it: see may_drop.
 
 from fastlock._core.engine.types cimport Connection, Engine
 
 cdef enum:
     LONE_WAIT_MS = 10  # After this a lone caller leaves its reply to the engine's thread.
 
-cdef ssize_t transport_send(Connection* conn, char* data, size_t size) noexcept nogil
+# These fields of a Connection, copied under the mutex.
+cdef struct Transport:
+    int fd
+    void* tls
+    void* ssl
+    bint can_wait
+
+cdef ssize_t transport_send(Transport* transport, char* data, size_t size) noexcept nogil
 
 # `size` exceeds a TLS record, so nothing is left decrypted where poll cannot see it.
-cdef ssize_t transport_receive(Connection* conn, char* data, size_t size, bint waits) noexcept nogil
+cdef ssize_t transport_receive(
+    Transport* transport, char* data, size_t size, bint waits
+) noexcept nogil
 
-# Unlike the others, with the mutex.
+# With the mutex. If I/O is in progress, whoever does that must then drop the TLS object.
 cdef void transport_close(Engine* engine, Connection* conn) noexcept nogil

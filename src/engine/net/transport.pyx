@@ -1,9 +1,11 @@
 from cpython.buffer cimport PyBUF_READ, PyBUF_WRITE
 from cpython.memoryview cimport PyMemoryView_FromMemory
+from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.errno cimport EAGAIN, EINTR, errno
 
 from fastlock._core.base.platform cimport (
-    MSG_DONTWAIT, MSG_NOSIGNAL, POLLIN, SHUT_RDWR, poll, pollfd, recv, send, shutdown,
+    MSG_DONTWAIT, MSG_NOSIGNAL, POLLIN, SHUT_RDWR, hold_back_sigpipe, poll, pollfd, recv,
+    restore_sigpipe, send, shutdown, sigset_t,
 )
 from fastlock._core.base.fork cimport forget_private_fd
 from fastlock._core.base.openssl cimport BROKEN, openssl_read, openssl_write
@@ -11,16 +13,39 @@ from fastlock._core.engine.events cimport TLS_DROPPED, emit
 
 import sys
 
+cdef extern from "Python.h":
+    int Py_AddPendingCall(int (*function)(void*) except -1, void* argument)
 
-cdef ssize_t move_through_tls(void* tls, char* data, size_t size, bint sending) noexcept with gil:
+
+cdef int raise_again(void* stored) except -1:
+    error = <object>stored
+    Py_DECREF(error)
+    raise error
+
+
+cdef ssize_t call_ssl_module(void* tls, char* data, size_t size, bint sending) noexcept with gil:
     try:
         channel = <object>tls
         if sending:
             return channel.write(PyMemoryView_FromMemory(data, size, PyBUF_READ))
         return channel.read(size, PyMemoryView_FromMemory(data, size, PyBUF_WRITE)) or BROKEN
-    except Exception as error:
+    except BaseException as error:
         ssl = sys.modules["ssl"]
-        return 0 if isinstance(error, (ssl.SSLWantReadError, ssl.SSLWantWriteError)) else BROKEN
+        if isinstance(error, (ssl.SSLWantReadError, ssl.SSLWantWriteError)):
+            return 0
+        # A signal handler's exception has come through a frame of its own, unless it is Ctrl-C's.
+        if error.__traceback__.tb_next is not None or not isinstance(error, Exception):
+            Py_INCREF(error)
+            Py_AddPendingCall(raise_again, <void*>error)
+        return BROKEN
+
+
+cdef ssize_t move_through_tls(void* tls, char* data, size_t size, bint sending) noexcept nogil:
+    cdef sigset_t signals
+    hold_back_sigpipe(&signals)
+    cdef ssize_t moved = call_ssl_module(tls, data, size, sending)
+    restore_sigpipe(&signals, moved <= 0)
+    return moved
 
 
 cdef inline ssize_t socket_result(ssize_t moved) noexcept nogil:
@@ -29,31 +54,31 @@ cdef inline ssize_t socket_result(ssize_t moved) noexcept nogil:
     return 0 if moved < 0 and (errno == EAGAIN or errno == EINTR) else BROKEN
 
 
-cdef ssize_t transport_send(Connection* conn, char* data, size_t size) noexcept nogil:
-    if conn.ssl != NULL:
-        return openssl_write(conn.ssl, data, size)
-    if conn.tls != NULL:
-        return move_through_tls(conn.tls, data, size, True)
-    return socket_result(send(conn.fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL))
+cdef ssize_t transport_send(Transport* transport, char* data, size_t size) noexcept nogil:
+    if transport.ssl != NULL:
+        return openssl_write(transport.ssl, data, size)
+    if transport.tls != NULL:
+        return move_through_tls(transport.tls, data, size, True)
+    return socket_result(send(transport.fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL))
 
 
 cdef ssize_t transport_receive(
-    Connection* conn, char* data, size_t size, bint waits
+    Transport* transport, char* data, size_t size, bint waits
 ) noexcept nogil:
-    cdef pollfd readable = pollfd(conn.fd, POLLIN, 0)
-    if waits and not conn.can_wait and poll(&readable, 1, LONE_WAIT_MS) <= 0:
+    cdef pollfd readable = pollfd(transport.fd, POLLIN, 0)
+    if waits and not transport.can_wait and poll(&readable, 1, LONE_WAIT_MS) <= 0:
         return 0
-    if conn.ssl != NULL:
-        return openssl_read(conn.ssl, data, size)
-    if conn.tls != NULL:
-        return move_through_tls(conn.tls, data, size, False)
-    return socket_result(recv(conn.fd, data, size, 0 if waits else MSG_DONTWAIT))
+    if transport.ssl != NULL:
+        return openssl_read(transport.ssl, data, size)
+    if transport.tls != NULL:
+        return move_through_tls(transport.tls, data, size, False)
+    return socket_result(recv(transport.fd, data, size, 0 if waits else MSG_DONTWAIT))
 
 
 cdef void transport_close(Engine* engine, Connection* conn) noexcept nogil:
     shutdown(conn.fd, SHUT_RDWR)
     forget_private_fd(conn.fd, conn.tls == NULL)
-    if conn.tls != NULL:
+    if conn.tls != NULL and not conn.io_in_progress:
         emit(engine, TLS_DROPPED, conn.node).tls = conn.tls
     conn.fd = -1
     conn.tls = conn.ssl = NULL
