@@ -39,7 +39,7 @@ class Place:
 
     def await_turn(self, busy: NamedTarget) -> Plan[None]:
         counted = Pause(busy.client, NEVER_NS, busy)  # Among the waiters for that member.
-        while self._earlier:
+        while self._earlier and not counted.finished:  # As it is once the client is closed.
             place = self._earlier.pop()
             place._later.append(left := Promise())
             while (now_ns := monotonic_ns()) < (until_ns := min(place._lapses_ns, self._lapses_ns)):
@@ -47,6 +47,8 @@ class Place:
                 timer = Pause(busy.client, min(until_ns, now_ns + HEAD_START_NS))
                 yield [left, timer, counted]
                 timer.abandon()
+                if counted.finished:
+                    break
         counted.abandon()
         self.take_turn()
 

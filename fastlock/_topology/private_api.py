@@ -4,11 +4,12 @@ Each goes through `_require`, so that a library which has changed is named with 
 instead of a setting being ignored or a connection failing without a reason.
 """
 
+import _socket
 import inspect
 import socket
 import sys
 from collections.abc import Callable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import redis
@@ -198,12 +199,11 @@ class TlsSocket:
         self.read: Callable[[int, memoryview], int] = _require(channel, "read", "Python")
         self.write: Callable[[memoryview], int] = _require(channel, "write", "Python")
         self._socket = _require(connected, "_sock", "gevent") if is_gevents else connected
+        # The C method, since the engine closes it where a signal handler's exception would be lost.
+        self.close: Callable[[], None] = partial(_socket.socket.close, self._socket)
 
     def fileno(self) -> int:
         return int(self._socket.fileno())
-
-    def close(self) -> None:
-        self._socket.close()
 
 
 def socket_of(connection: object) -> socket.socket:

@@ -8,7 +8,9 @@ from fastlock._core.base.wakeup cimport (
     Wakeup, end_stagger, is_gil_slow, record_slow_gil, stagger, thread_wakeups, wake_threads,
     wakeup_wait,
 )
-from fastlock._core.engine.door.terms cimport RUNNING_ENGINE, current_thread_role
+from fastlock._core.engine.door.terms cimport (
+    RUNNING_ENGINE, current_thread_role, raise_interruption,
+)
 from fastlock._core.engine.door.calls cimport COALESCING, submit_staged
 from fastlock._core.runtime.owner cimport loaded_modules
 from fastlock._core.runtime.waiter cimport Waiter, send_coalesced
@@ -18,9 +20,6 @@ import os
 import threading
 
 from fastlock._errors import FastlockError, LockTimeout
-
-cdef extern from "Python.h":
-    int Py_MakePendingCalls() except -1
 
 # A signal that lands on another thread does not end the main thread's sleep.
 cdef int64_t SIGNAL_CHECK_NS = 50 * MS
@@ -67,9 +66,8 @@ cdef sleep_on_thread(Waiter waiter):
     last_arrival_ns = arrived_ns
     if was_woken and not wake_threads(1, 1):  # It is the last of those that were woken together.
         send_coalesced(None)
+    raise_interruption()
     PyErr_CheckSignals()
-    if on_main:
-        Py_MakePendingCalls()  # See engine/net/transport.
 
 
 cpdef refuse_eventlet():

@@ -286,6 +286,8 @@ def test_with_openssl_built_in_a_handler_can_close_the_client(server):
         client.close(release=True)
         raise SystemExit
     signal.signal(signal.SIGALRM, handler)
+    import os
+    descriptors = len(os.listdir("/dev/fd"))
     for number in range(25):
         client = fastlock.Client(sys.argv[1], timeout=20)
         client.ping()
@@ -295,6 +297,8 @@ def test_with_openssl_built_in_a_handler_can_close_the_client(server):
                 client.get_lock("job").is_locked()
         except SystemExit:
             pass
+    while len(os.listdir("/dev/fd")) > descriptors:
+        time.sleep(0.01)
     print("done")
     """
     assert output_of(source, server.url) == ["done"]
@@ -309,3 +313,45 @@ def test_doctor_says_how_tls_is_done(server, start, verdict):
     """
     words = output_of(source, server.url)
     assert words[words.index("TLS") - 1] == (verdict if hasattr(_ssl, "__file__") else "warn")
+
+
+def test_with_openssl_built_in_a_handler_does_not_cost_a_guarded_write(server):
+    source = f"""{SIGNALLED}
+    signal.signal(signal.SIGALRM, lambda *_: handled.append(client.get_lock("other").is_locked()))
+    with lock as hold:
+        count = 0
+        for _ in range(100):
+            handled = []
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 3e-4))
+            while not handled:
+                count += 1
+                assert hold.execute("INCR", "count") == count
+    print("done")
+    """
+    assert output_of(source, server.url) == ["done"]
+
+
+def test_with_openssl_built_in_a_handlers_child_leaves_the_engine_alone(server, tmp_path):
+    source = f"""{SIGNALLED}
+    import os, warnings
+    warnings.simplefilter("ignore", DeprecationWarning)
+    files = []
+    def handler(*_):
+        if child := os.fork():
+            return handled.append(os.waitpid(child, 0)[1])
+        files.extend(open(sys.argv[2], "ab") for _ in range(16))  # These get the closed numbers.
+        raise SystemExit
+    signal.signal(signal.SIGALRM, handler)
+    client.ping()
+    for _ in range(20):
+        handled = []
+        try:
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 3e-4))
+            while not handled:
+                lock.is_locked()
+        except SystemExit:
+            os._exit(0)
+        assert handled == [0]
+    """
+    assert output_of(source, server.url, tmp_path / "own") == []
+    assert (tmp_path / "own").read_bytes() == b""

@@ -314,3 +314,15 @@ def test_unlocking_a_members_name_leaves_the_multi_lock_alone(client, admin):
             single.unlock()
         assert hold.held
     assert not admin.keys()
+
+
+def test_closing_the_client_ends_a_call_that_stands_behind_another(server, rival, lasting_places):
+    async def main():
+        client = fastlock.asyncio.Client(server.url)
+        with rival.get_lock("a"):
+            calls = [asyncio.ensure_future(client.get_multi_lock("a", "b").lock()) for _ in "123"]
+            await asyncio.to_thread(wait_for_waiters, client, 3)
+            await client.close()
+            return await asyncio.gather(*calls, return_exceptions=True)
+
+    assert [*map(type, asyncio.run(main()))] == [fastlock.ClientClosed] * 3

@@ -16,6 +16,7 @@ from fastlock._core.engine.types cimport (
     Script, Verb, WaitShare,
 )
 from fastlock._core.engine.events cimport HOLD_LOST, Event
+from fastlock._core.engine.net.transport cimport raise_interruption
 from fastlock._core.engine.kinds cimport (
     kind_add_script, kind_new, script_add_key, script_add_operand,
 )

@@ -3,8 +3,8 @@ from libc.stdint cimport int64_t
 from fastlock._core.base.platform cimport MS, deallocate
 from fastlock._core.engine.metrics cimport (
     LOCK_ACQUIRE_TIME_ACQUIRED, LOCK_ACQUIRE_TIME_BUSY, LOCK_ACQUIRE_TIME_CANCELLED,
-    LOCK_ACQUIRE_TIME_FAILED, LOCK_LOSSES_GONE, LOCK_TIMEOUTS, WAITERS_REFUSED, Distribution,
-    Meter, increment, record,
+    LOCK_ACQUIRE_TIME_FAILED, LOCK_LOSSES_GONE, LOCK_TIMEOUTS, WAITERS_REFUSED, Distribution, Meter,
+    increment, record,
 )
 from fastlock._core.engine.types cimport (
     ACQUIRE, ASLEEP, BACKING_OFF, BESIDE_WAIT, BUSY, CANCELLED, DIRECT, DONE, GONE, IN_FLIGHT,

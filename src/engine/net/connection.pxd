@@ -1,6 +1,7 @@
 # Sending and receiving on a connection, by the engine's thread or by a lone caller. All of these
 # are called with the mutex, and let go of it around I/O.
 
+from fastlock._core.base.list cimport ListNode
 from fastlock._core.engine.types cimport Connection, Engine
 
 cdef enum:
@@ -22,6 +23,9 @@ cdef void connection_attach(Engine* engine, Connection* conn, int fd, void* tls)
 
 # It has been owed a reply for its role's silence_ns.
 cdef void handle_silence(Engine* engine, Connection* conn) noexcept nogil
+
+# Whether a caller waits for one of these that cannot be sent again.
+cdef bint awaits_unrepeatable(ListNode* requests) noexcept nogil
 
 # Whether it is to be dropped.
 cdef bint is_finished(Connection* conn) noexcept nogil

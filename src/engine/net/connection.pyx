@@ -1,6 +1,8 @@
 from libc.stdint cimport int64_t
 
-from fastlock._core.base.platform cimport MS, POLLIN, let_receive_wait, poll, pollfd, pthread_self
+from fastlock._core.base.platform cimport (
+    MS, POLLIN, let_receive_wait, mutex_init, poll, pollfd, pthread_self,
+)
 from fastlock._core.base.fork cimport keep_from_children
 from fastlock._core.base.list cimport (
     ListNode, list_append, list_extend, list_first, list_move, list_remove,
@@ -13,9 +15,8 @@ from fastlock._core.engine.types cimport (
     ACKNOWLEDGEMENT, ANYTHING, COMMANDING, LISTENING, PENDING, REPLICATION_INFO, SET_ASIDE, STOPPED,
     PendingReply, Request, engine_lock, engine_unlock, handlers_of, needs_gil, runs_once,
 )
-from fastlock._core.engine.events cimport TLS_DROPPED, emit
 from fastlock._core.engine.net.transport cimport (
-    LONE_WAIT_MS, Transport, transport_close, transport_receive, transport_send,
+    FORKED, LONE_WAIT_MS, Transport, close_tls, transport_close, transport_receive, transport_send,
 )
 from fastlock._core.engine.net.routing cimport check_grants_now, mark_broken, watch_for_silence
 from fastlock._core.engine.net.request cimport pop_request, record_text, resend
@@ -59,6 +60,17 @@ cdef void fill_output(Engine* engine, Connection* conn) noexcept nogil:
         watch_for_silence(engine, conn)
 
 
+cdef void leave_inherited(Engine* engine, Connection* conn) noexcept nogil:
+    """A forked child has to return through this engine's code. Nobody in it has the mutex, and the
+    engine's descriptors are closed, so their numbers may be the child's own by now."""
+    mutex_init(&engine.mutex)
+    engine_lock(engine)
+    engine.sleeping = engine.owes_wake = False
+    engine.check = NULL
+    engine.other_calls += 1  # So that it borrows no further connection.
+    conn.is_broken = True
+
+
 cdef void exchange(Engine* engine, Connection* conn, int steps) noexcept nogil:
     cdef ssize_t sent = 0, received = 0
     # Copies, since the connection can be dropped and dialled again meanwhile: see may_drop.
@@ -75,11 +87,16 @@ cdef void exchange(Engine* engine, Connection* conn, int steps) noexcept nogil:
             &transport, buffer_reserve(&input, RECEIVE_BYTES), RECEIVE_BYTES, steps & AWAIT_REPLY
         )
         input.size += max(0, received)
+    if sent == FORKED or received == FORKED:
+        leave_inherited(engine, conn)
+        return
     engine_lock(engine)
     if conn.tls != transport.tls:
+        engine_unlock(engine)
         buffer_free(&output)
         buffer_free(&input)
-        emit(engine, TLS_DROPPED, conn.node).tls = transport.tls
+        close_tls(transport.tls)
+        engine_lock(engine)
         return
     conn.output, conn.input = output, input
     conn.io_in_progress = False

@@ -12,7 +12,7 @@ from fastlock._core.engine.net.transport cimport LONE_WAIT_MS
 from fastlock._core.engine.net.routing cimport mark_broken
 from fastlock._core.engine.net.loans cimport LONE_THREAD, is_lent, lend, may_borrow
 from fastlock._core.engine.net.connection cimport (
-    AWAIT_REPLY, RECEIVE, SEND, exchange, fill_output, is_usable,
+    AWAIT_REPLY, RECEIVE, SEND, awaits_unrepeatable, exchange, fill_output, is_usable,
 )
 
 cdef int64_t QUICK_ROUND_TRIP_NS = 150_000
@@ -32,6 +32,8 @@ cdef Connection* take_idle_connection(Engine* engine) noexcept nogil:
     if (conn == NULL or conn.role != COMMANDING or conn.pending_replies.size
             or not is_usable(engine, conn)):
         return NULL
+    if needs_gil(conn) and awaits_unrepeatable(&conn.unsent):
+        return NULL  # A handler, or a wait for the GIL, could cost the connection and so the hold.
     fill_output(engine, conn)
     engine.conn_with_work = NULL
     return conn

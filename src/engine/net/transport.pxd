@@ -3,12 +3,13 @@
 #
 # Where OpenSSL cannot be called directly, TLS goes through the ssl module and needs the GIL. That
 # module runs signal handlers and finalizers in the middle of a read or a write. One that raises
-# breaks the connection, since the count of bytes is lost, and its exception is raised again in
-# the main thread. One that takes long has the connection taken from it: see may_drop.
+# breaks the connection, since the count of bytes is lost, and its exception is kept for
+# raise_interruption. One that takes long has the connection taken from it: see may_drop.
 
 from fastlock._core.engine.types cimport Connection, Engine
 
 cdef enum:
+    FORKED = -2  # As a result: a signal handler has forked, and this is the child.
     LONE_WAIT_MS = 10  # After this a lone caller leaves its reply to the engine's thread.
 
 # These fields of a Connection, copied under the mutex.
@@ -25,5 +26,10 @@ cdef ssize_t transport_receive(
     Transport* transport, char* data, size_t size, bint waits
 ) noexcept nogil
 
-# With the mutex. If I/O is in progress, whoever does that must then drop the TLS object.
+# With the mutex. If I/O is in progress, whoever does that must then call close_tls.
 cdef void transport_close(Engine* engine, Connection* conn) noexcept nogil
+
+cdef void close_tls(void* tls) noexcept with gil
+
+# With the GIL, after any I/O on a caller's thread.
+cdef int raise_interruption() except -1
