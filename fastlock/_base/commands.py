@@ -1,22 +1,20 @@
 """The Redis commands that a hold may run: whether each writes, and which of its words are keys."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeAlias
 
+from fastlock._base.command_table import TABLE
 from fastlock._errors import printable
 
 Keys: TypeAlias = slice | Callable[[list[bytes]], list[bytes]]
 
 
-def _counted_keys(words: list[bytes], at: int = 1) -> list[bytes]:
+def _counted_keys(fixed: slice, at: int, step: int, words: list[bytes]) -> list[bytes]:
     count = words[at] if len(words) > at else b""
     if not (count.isdigit() and len(count) < 10):
         raise ValueError(f"{words[0].decode()} needs the number of its keys before them")
-    return words[at + 1 : at + 1 + int(count)]
-
-
-def _destination_and_counted_keys(words: list[bytes]) -> list[bytes]:
-    return words[1:2] + _counted_keys(words, 2)
+    return words[fixed] + words[at + 1 : at + 1 + int(count) * step : step]
 
 
 def _stream_keys(words: list[bytes]) -> list[bytes]:
@@ -35,47 +33,21 @@ def _copied_keys(words: list[bytes]) -> list[bytes]:
     return words[1:3]
 
 
-# For each place of the keys, the commands that only read and then those that write.
-_BY_KEYS: list[tuple[Keys, str, str]] = [
-    (slice(0), "TIME", "PUBLISH"),
-    (
-        slice(1, 2),
-        """GET GETRANGE STRLEN GETBIT BITCOUNT BITPOS BITFIELD_RO TYPE TTL PTTL EXPIRETIME
-        PEXPIRETIME DUMP HGET HMGET HGETALL HKEYS HVALS HLEN HEXISTS HSTRLEN HRANDFIELD HSCAN HTTL
-        HPTTL HEXPIRETIME HPEXPIRETIME LINDEX LLEN LPOS LRANGE SCARD SISMEMBER SMISMEMBER SMEMBERS
-        SRANDMEMBER SSCAN ZCARD ZCOUNT ZLEXCOUNT ZMSCORE ZSCORE ZRANK ZREVRANK ZRANDMEMBER ZRANGE
-        ZREVRANGE ZRANGEBYLEX ZREVRANGEBYLEX ZRANGEBYSCORE ZREVRANGEBYSCORE ZSCAN GEODIST GEOHASH
-        GEOPOS GEOSEARCH XLEN XRANGE XREVRANGE XPENDING""",
-        """SET SETNX SETEX PSETEX SETRANGE APPEND GETSET GETDEL GETEX INCR INCRBY INCRBYFLOAT DECR
-        DECRBY SETBIT BITFIELD EXPIRE PEXPIRE EXPIREAT PEXPIREAT PERSIST RESTORE HSET HMSET HSETNX
-        HDEL HINCRBY HINCRBYFLOAT HEXPIRE HPEXPIRE HEXPIREAT HPEXPIREAT HPERSIST HGETDEL HGETEX
-        HSETEX LPUSH RPUSH LPUSHX RPUSHX LPOP RPOP LINSERT LREM LSET LTRIM SADD SREM SPOP ZADD
-        ZINCRBY ZREM ZPOPMIN ZPOPMAX ZREMRANGEBYLEX ZREMRANGEBYRANK ZREMRANGEBYSCORE PFADD GEOADD
-        XADD XDEL XTRIM XACK XCLAIM XAUTOCLAIM XSETID SPUBLISH""",
-    ),
-    (
-        slice(1, 3),
-        "LCS",
-        "RENAME RENAMENX LMOVE RPOPLPUSH SMOVE ZRANGESTORE GEOSEARCHSTORE",
-    ),
-    (
-        slice(1, None),
-        "MGET EXISTS SDIFF SINTER SUNION PFCOUNT",
-        "DEL UNLINK SDIFFSTORE SINTERSTORE SUNIONSTORE PFMERGE",
-    ),
-    (slice(1, None, 2), "", "MSET MSETNX"),
-    (slice(2, 3), "XINFO", "XGROUP"),
-    (slice(2, None), "", "BITOP"),
-    (_counted_keys, "SINTERCARD ZDIFF ZINTER ZINTERCARD ZUNION", "LMPOP ZMPOP"),
-    (_destination_and_counted_keys, "", "ZDIFFSTORE ZINTERSTORE ZUNIONSTORE"),
-    (_stream_keys, "XREAD", "XREADGROUP"),
-    (_copied_keys, "", "COPY"),
-]
+# These have options that a hold must refuse.
+_BY_OPTIONS: dict[bytes, Keys] = {
+    b"XREAD": _stream_keys,
+    b"XREADGROUP": _stream_keys,
+    b"COPY": _copied_keys,
+}
+
+
+def _keys_at(first: int, last: int, step: int, count_at: int, counted_step: int) -> Keys:
+    fixed = slice(first, last + 1 or None, step) if first else slice(0)
+    return partial(_counted_keys, fixed, count_at, counted_step) if count_at else fixed
+
+
 COMMANDS: dict[bytes, tuple[bool, Keys]] = {
-    name.encode(): (writes, keys)
-    for keys, reading, writing in _BY_KEYS
-    for writes, names in ((False, reading), (True, writing))
-    for name in names.split()
+    name: (row[0], _BY_OPTIONS.get(name) or _keys_at(*row[1:])) for name, row in TABLE.items()
 }
 
 

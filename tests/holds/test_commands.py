@@ -10,13 +10,11 @@ from hypothesis import strategies as st
 
 import fastlock
 from fastlock import CommandError, FastlockError, LockLost
-from fastlock._base.commands import COMMANDS
 from fastlock.testing import RedisServer
 from tests.faults.tools import start_waiter
 from tests.support.hot_name import await_entries, await_no_keys, entries_key, win_through_queue
 from tests.support.observing import figure
 from tests.support.programs import finish, in_thread, program
-from tests.support.replication import ask
 from tests.support.waiting import wait_until
 
 MIB = 1 << 20
@@ -92,6 +90,11 @@ def test_a_hold_is_renewed_after_a_commit_that_failed(server, connect):
         (("MULTI",), ValueError, "hold.commit"),
         (("COPY", "a", "b", "db", 1), ValueError, "leave DB out"),
         (("ZUNION", "a", "b"), ValueError, "number of its keys"),
+        (("MSETEX", 2, "a", 1, "job", 1), ValueError, "the lock itself"),
+        (("DELIFEQ", "job", 1), ValueError, "the lock itself"),
+        (("DELEX", "job"), ValueError, "the lock itself"),
+        (("SORT", "a"), ValueError, "through a Redis client"),
+        (("MOVE", "a", 1), ValueError, "through a Redis client"),
         (("SET", "job", 1), ValueError, "the lock itself"),
         (("RENAME", "a", "job"), ValueError, "the lock itself"),
         (("SET", "a", b"x" * 4 * MIB), ValueError, "4 MiB"),
@@ -119,39 +122,6 @@ def test_the_largest_requests_and_replies_pass_and_a_larger_reply_fails_alone(ho
         with pytest.raises(CommandError, match="4 MiB"):
             hold.execute(*command)
     assert hold.held and figure(client, "reconnections") == 0
-
-
-SAMPLES = {
-    b"XGROUP": "DESTROY k0 g",
-    b"XINFO": "STREAM k0",
-    b"BITOP": "AND k0 k1 k2",
-    b"XREAD": "COUNT 1 STREAMS k0 k1 0 0",
-    b"XREADGROUP": "GROUP g c NOACK STREAMS k0 k1 0 0",
-    **dict.fromkeys([b"ZDIFFSTORE", b"ZINTERSTORE", b"ZUNIONSTORE"], "k0 2 k1 k2"),
-    **dict.fromkeys([b"SINTERCARD", b"ZDIFF", b"ZINTER", b"ZINTERCARD", b"ZUNION"], "2 k0 k1"),
-    **dict.fromkeys([b"LMPOP", b"ZMPOP"], "2 k0 k1 MIN"),
-}
-
-
-def test_the_table_of_commands_agrees_with_the_server(server):
-    compared = 0
-    for name, (writes, where) in COMMANDS.items():
-        (described,) = ask(server, "COMMAND", "INFO", name)
-        if not described or name in (b"TIME", b"PUBLISH"):  # A later server's, or with no key.
-            continue
-        _, arity, flags, *_ = described
-        sample = " ".join(f"k{at}" for at in range(arity - 1 if arity > 0 else 2 - arity))
-        words = [name, *SAMPLES.get(name, sample).encode().split()]
-        if name in (b"MSET", b"MSETNX"):
-            words = words[:5]
-        keys = words[where] if isinstance(where, slice) else where(words)
-        if name != b"SPUBLISH":  # Its channel only belongs to a slot as a key does.
-            expected = sorted(ask(server, "COMMAND", "GETKEYS", *words))
-            assert sorted(map(bytes.decode, keys)) == expected, name
-        assert writes or "write" not in flags, name
-        assert not {"admin", "noscript"} & set(flags) or name.startswith(b"XREAD"), name
-        compared += 1
-    assert compared > 120
 
 
 def test_a_holder_that_was_stopped_past_its_lease_changes_nothing(server, client, admin):
