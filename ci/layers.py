@@ -29,7 +29,7 @@ LAYERS = [
     "_clients asyncio",
     "_compatible compat",
     "__init__",
-    "celery django opentelemetry prometheus testing",
+    "celery django opentelemetry prometheus testing _pyinstaller",
     "_cli __main__",
 ]
 RANKS = {name: rank for rank, layer in enumerate(LAYERS) for name in layer.split()}
