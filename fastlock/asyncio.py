@@ -19,6 +19,7 @@ from fastlock._core import (
     current_owner,
     make_options,
     quiet_release,
+    refuse_trio,
     run_awaited,
     scope,
 )
@@ -239,6 +240,7 @@ class Client(BaseClient[Lock, StripedLock, Semaphore]):
         return run_awaited(Close(self, release))
 
     async def __aenter__(self) -> Self:
+        refuse_trio()
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -11,6 +11,7 @@ from typing import (
     ParamSpec,
     Protocol,
     TypeVar,
+    cast,
     overload,
 )
 
@@ -38,6 +39,7 @@ from fastlock._service import exiting  # noqa: F401
 from fastlock._service.runtimes import refuse_unsupported_runtime
 
 if TYPE_CHECKING:
+    from fastlock._clients.copies import Parcel
     from fastlock._topology.processes import ProcessDirectory
     from fastlock._topology.settings import Settings
 
@@ -51,7 +53,7 @@ ItemT = TypeVar("ItemT", contravariant=True)
 ResultT = TypeVar("ResultT", covariant=True)
 
 # For fastlock.testing: every client, and what is told of each new one and whether it was given a
-# server of its own.
+# server of its own. A lender stands for its copies.
 all_clients: "weakref.WeakSet[BaseClient[Any, Any, Any]]" = weakref.WeakSet()
 on_new_client: "list[Callable[[BaseClient[Any, Any, Any], bool], None]]" = []
 
@@ -133,13 +135,32 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
             broadcast=broadcast,
             metric_groups=metric_groups,
         )
+        self._set_up(settings, server is not None and not self._is_shared)
+
+    def _set_up(self, settings: "Settings", is_given_server: bool) -> None:
         super().__init__(settings.prefix, settings.metric_groups, settings.max_hold_ns)
         self._point_at(settings, None)
         # This links the plain lock's scripts, which every forked child would otherwise do anew.
         NamedTarget(self, PLAIN.name, PLAIN)
         all_clients.add(self)
         for tell in on_new_client:
-            tell(self, server is not None and not self._is_shared)
+            tell(self, is_given_server)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the same settings, log-in included, owns nothing and is closed by itself."""
+        from fastlock._clients.deferred import Parcel
+
+        ours = ("_own_settings", "_processes")
+        attributes = {name: value for name, value in vars(self).items() if name not in ours}
+        return _copy_of, (type(self), Parcel(self._settings)), attributes or None
+
+    def _engine_owner(self) -> "BaseClient[Any, Any, Any]":
+        """A copy asks its lender for all that fastlock.testing can change."""
+        return cast("BaseClient[Any, Any, Any]", self._lender or self)
+
+    @property
+    def _settings(self) -> "Settings":
+        return self._engine_owner()._own_settings
 
     def _point_at(self, settings: "Settings", session: Session | None) -> Session | None:
         """Returns the session that it had."""
@@ -147,7 +168,7 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
 
         address = settings.address
         settings.server_ids.add(str(address))
-        self._settings = settings
+        self._own_settings = settings
         self._processes = ProcessDirectory(address)
         return self._swap_session(f"{address}/{address.seeds[0].settings.get('db', 0)}", session)
 
@@ -159,7 +180,7 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
         return self._settings.server_ids
 
     def _process_directory(self) -> "ProcessDirectory":
-        return self._processes
+        return self._engine_owner()._processes
 
     def _start_session(self) -> Session:
         from fastlock._clients.deferred import Supervisor
@@ -266,3 +287,19 @@ class BaseClient(ClientCore, Generic[LockT, StripedT, SemaphoreT]):
         names = (DEFAULT_GROUP, *self._settings.metric_groups)
         figures = map(Figures.read, self._session().read_metrics())
         return Metrics(dict(zip(names, figures, strict=True)))
+
+
+def _new_lender(settings: "Settings") -> ClientCore:
+    lender: BaseClient[Any, Any, Any] = BaseClient.__new__(BaseClient)
+    lender._set_up(settings._replace(server_ids=set()), is_given_server=False)
+    return lender
+
+
+def _copy_of(client_class: type[ClientCore], parcel: "Parcel") -> ClientCore:
+    from fastlock._clients.deferred import lender_for
+
+    refuse_unsupported_runtime()
+    settings, copy = parcel.settings, client_class.__new__(client_class)
+    lender = lender_for(settings, _new_lender)
+    ClientCore.__init__(copy, settings.prefix, settings.metric_groups, settings.max_hold_ns, lender)
+    return copy

@@ -10,7 +10,7 @@ from typing import Any
 from fastlock._base.pool import ThreadPool
 from fastlock._base.types import Duration
 from fastlock._clients.batching import MAX_SIZE, Entry, Line, Lines, Terms
-from fastlock._core import ClientCore, Job, make_options, run_awaited, run_blocking
+from fastlock._core import ClientCore, Job, make_options, refuse_trio, run_awaited, run_blocking
 
 MAX_THREADS = 32  # For each function. One serves a name, for as long as that has callers.
 
@@ -90,6 +90,32 @@ class _OnLoop:
         return self._function(hold, items)
 
 
+class _PresentLines:
+    """Call it for one function's lines. A forked child has a session, and so lines, anew."""
+
+    def __init__(
+        self, client: ClientCore, terms: Terms, function: Callable[..., Any], is_awaited: bool
+    ) -> None:
+        self._client = client
+        self._terms = terms
+        self._function = function
+        self._is_awaited = is_awaited
+        self._by_session: dict[object, Lines] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For a function that is pickled by value. Its callers and threads stay behind."""
+        return vars(self) | {"_by_session": {}}
+
+    def __call__(self) -> Lines:
+        session, by_session = self._client._session(), self._by_session
+        if session not in by_session:
+            driver = _OnLoop(self._function) if self._is_awaited else _OnThreads(self._function)
+            by_session.setdefault(session, Lines(self._client, self._terms, driver))
+            for earlier in [one for one in list(by_session) if one is not session]:
+                by_session.pop(earlier, None)
+        return by_session[session]
+
+
 def batched(client: ClientCore, terms: Terms, is_awaited: bool) -> Callable[[Any], Any]:
     if type(terms.max_size) is not int or not 1 <= terms.max_size <= MAX_SIZE:
         raise ValueError(f"max_size must be a whole number from 1 to {MAX_SIZE:,}")
@@ -101,16 +127,7 @@ def batched(client: ClientCore, terms: Terms, is_awaited: bool) -> Callable[[Any
                 "fastlock.Client batches a plain function, and fastlock.asyncio.Client an "
                 f"`async def` one: {function!r} is not of that kind"
             )
-        by_session: dict[object, Lines] = {}  # A forked child has a session, and so lines, anew.
-
-        def present_lines() -> Lines:
-            session = client._session()
-            if session not in by_session:
-                driver = _OnLoop(function) if is_awaited else _OnThreads(function)
-                by_session.setdefault(session, Lines(client, terms, driver))
-                for earlier in [one for one in list(by_session) if one is not session]:
-                    by_session.pop(earlier, None)
-            return by_session[session]
+        present_lines = _PresentLines(client, terms, function, is_awaited)
 
         def call(
             name: str, item: Any, *, wait: Duration | None = None, max_waiters: int | None = None
@@ -127,6 +144,7 @@ def batched(client: ClientCore, terms: Terms, is_awaited: bool) -> Callable[[Any
         async def await_call(
             name: str, item: Any, *, wait: Duration | None = None, max_waiters: int | None = None
         ) -> Any:
+            refuse_trio()
             options = make_options(True, wait, max_waiters=max_waiters)
             lines, entry, loop = present_lines(), Entry(item), asyncio.get_running_loop()
             try:

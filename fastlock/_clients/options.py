@@ -1,5 +1,6 @@
 """Checks a client's options, which come from its arguments and from its URL."""
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -44,6 +45,7 @@ def _checked(
             raise TypeError(f"{name} must be True or False, not the text {flag!r}")
     lease_ns = duration_ns(watchdog_lease, "watchdog_lease", False, MIN_WATCHDOG_LEASE_S)
     return Settings(
+        identity=os.urandom(16),
         address=address,
         watchdog_lease_ms=lease_ns // 1_000_000,
         max_hold_ns=NEVER_NS if max_hold is None else duration_ns(max_hold, "max_hold", True),

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from redis import CredentialProvider
+from redis import CredentialProvider, UsernamePasswordCredentialProvider
 
 from fastlock._clients.base import BaseClient
 from fastlock._clients.blocking import Client
@@ -57,6 +57,10 @@ class Login(CredentialProvider):
             if settings.get("password") and list(map(settings.get, PLACE_SETTINGS)) == self._place
         ]
         return present[-1] if present and self._first not in present else self._first
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The pools stay behind, so it arrives as the log-in of this moment."""
+        return UsernamePasswordCredentialProvider, (None, *self.get_credentials())[-2:]
 
     def put_in(self, address: Address) -> Address:
         settings = dict(address.seeds[0].settings)

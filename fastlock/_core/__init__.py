@@ -10,8 +10,9 @@ from fastlock._core.api.acquisitions import (
     no_acquisitions,
 )
 from fastlock._core.api.bulk import AcquireMany, ReleaseMany, at_most
-from fastlock._core.api.calls import Close, Pause, Promise, Query
+from fastlock._core.api.calls import Pause, Promise, Query
 from fastlock._core.api.changes import Hooks, Route
+from fastlock._core.api.closing import Close
 from fastlock._core.api.compatible import AwaitedCompatible, BlockingCompatible, CompatibleCore
 from fastlock._core.api.first_round import TakeMembers, TakeStripe
 from fastlock._core.api.guarded import Read
@@ -52,5 +53,5 @@ from fastlock._core.engine.metrics import (
 from fastlock._core.engine.types import ConnectionRole, Operand, Outcome, Verb
 from fastlock._core.runtime.job import Job, Steps
 from fastlock._core.runtime.owner import Owner, current_owner, scope
-from fastlock._core.runtime.tasks import Operation, run_awaited
+from fastlock._core.runtime.tasks import Operation, refuse_trio, run_awaited
 from fastlock._core.runtime.threads import refuse_eventlet, run_blocking

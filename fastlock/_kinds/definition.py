@@ -1,5 +1,6 @@
 """How a kind of lock is described to the core."""
 
+import copyreg
 from collections.abc import Mapping
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
@@ -222,6 +223,13 @@ def define(
     kind.link_with(partial(_linked, by_fencing))
     kinds[kind.name] = kind
     return kind
+
+
+def _kind_named(name: str) -> Kind:
+    return kinds[name]
+
+
+copyreg.pickle(Kind, lambda kind: (_kind_named, (kind.name,)))
 
 
 def _linked(by_fencing: Mapping[bool, Mapping[Verb, Script]]) -> list[tuple[Any, ...]]:

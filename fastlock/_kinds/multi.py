@@ -80,6 +80,9 @@ class MultiTarget(CompositeTarget):
         identity = frozenset((id(member.client), member.key) for member in self.members)
         super().__init__(client, name, (name, identity))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MultiTarget, (self.client, self.members)
+
     def go_on(self, options: AcquireOptions, first_round: list[Attempt]) -> Plan[BaseHold | None]:
         yield from run_all(first_round)
         attempts = dict(enumerate(first_round))

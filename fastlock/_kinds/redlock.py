@@ -57,6 +57,9 @@ class MajorityTarget(CompositeTarget):
         name = self.members[0].name
         super().__init__(self._clients[0], name, (name, frozenset(map(id, clients))))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MajorityTarget, (self.name, self._clients, ClientCore)
+
     def check_votes(self) -> None:
         """Refuses two clients of one server: by address, and by its own id once it has been met."""
         seen: set[str] = set()

@@ -6,6 +6,7 @@ from fastlock._topology.address import Address
 
 
 class Settings(NamedTuple):
+    identity: bytes  # Random. A client passes it to its copies, which share an engine by it.
     address: Address
     watchdog_lease_ms: int
     max_hold_ns: int

@@ -1,5 +1,6 @@
 """Points clients at a test's server, and back."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from traceback import walk_stack
@@ -20,18 +21,25 @@ def redirected(url: str, *, is_total: bool) -> Iterator[None]:
     given a server.
 
     A client of a RedisServer stays where it is. With `is_total`, so does only one of a server that
-    is started meanwhile.
+    is started meanwhile. A copy stays if its original does.
     """
     address = address_of(url)
     earlier_places = set(reserved_places) if is_total else set()
+    spared: set[bytes] = set()
 
     def move(client: AnyClient, is_given_server: bool = False) -> None:
         settings = client._settings
         places = set(map(str, settings.address.sentinels or settings.address.seeds))
         is_for_tests = places & (reserved_places - earlier_places | {str(address)})
-        if not is_for_tests and (is_total or not is_given_server or _is_importing()):
-            moved = settings._replace(address=address, replicas=None, server_ids=set())
+        if is_for_tests or settings.identity in spared:
+            return
+        if is_total or not is_given_server or _is_importing():
+            moved = settings._replace(
+                identity=os.urandom(16), address=address, replicas=None, server_ids=set()
+            )
             undo.callback(_move_back, client, settings, client._point_at(moved, None))
+        else:
+            spared.add(settings.identity)
 
     with ExitStack() as undo:
         for client in list(all_clients):

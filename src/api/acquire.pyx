@@ -17,9 +17,12 @@ from fastlock._core.api.kind cimport Kind
 from fastlock._core.api.options cimport NOT_GIVEN, Interrupt
 from fastlock._core.api.levels cimport link_level
 from fastlock._core.api.session cimport Session
+from fastlock._core.api.target cimport ClientCore
 from fastlock._core.api.release cimport discard
 from fastlock._core.api.handles cimport make_hold
 from fastlock._core.api.self_waits cimport refuse_wait_on_own_hold, review_long_wait
+
+from weakref import ref
 
 from fastlock._errors import FastlockError, Interrupted, LockLost, LockTimeout
 from fastlock._base.log import log
@@ -45,6 +48,7 @@ cdef class Acquire(Call):
         if self.request == NULL:
             return self.start(waiter)
         if not self.collect():
+            self.refuse_if_closed(self.target)
             if self.is_interrupted():
                 self.abandon()
                 raise self.interruption()
@@ -57,6 +61,7 @@ cdef class Acquire(Call):
             report_other_permits(self.target, self.answer.result.stored_permits - 1)
         if self.answer.grant != NULL:
             self.value = self.new_hold()
+            self.refuse_if_closed(self.target)  # Only now can a close find the hold.
             return True
         if outcome == GONE and self.options.ticket_field is not None:
             raise LockLost(
@@ -105,6 +110,7 @@ cdef class Acquire(Call):
             target.client.session() if self.replaced is None else <Session>self.replaced.handle
         )
         self.handle = session
+        self.refuse_if_closed(target)
 
         if options.ticket_field is not None:
             self.stage(waiter, NULL)
@@ -156,6 +162,11 @@ cdef class Acquire(Call):
                 set_ticket(self.request, text_of(options.ticket_field), options.ticket_end_ms)
             if self.replaced is not None:
                 set_replaced(self.request, self.replaced.grant)
+        cdef ClientCore client = self.target.client
+        if client.acquiring is not None:
+            client.acquiring[self] = waiter
+            if client.closed_in is self.handle:  # Since `start` looked.
+                waiter.wake()
 
     cdef void meter_wait(self) noexcept:
         if self.options.awaits_alternative:
@@ -180,7 +191,8 @@ cdef class Acquire(Call):
 
     cdef BaseHold own_exclusive_side(self):
         cdef Kind kind = self.target.kind
-        cdef BaseHold hold = self.own_valid_hold((self.target.name, kind.other_side))
+        other_key = self.target.client.registry_key(self.target.name, kind.other_side)
+        cdef BaseHold hold = self.own_valid_hold(other_key)
         if hold is not None and not kind.record.is_shared:
             raise FastlockError(
                 f"the {kind.name} lock of {self.target.name!r} would wait for ever for the "
@@ -220,11 +232,16 @@ cdef class Acquire(Call):
         session.registry.add(hold)
         link_level(hold, self.outer is not None)
         self.outer = None
+        cdef set holds = self.target.client.holds
+        if holds is not None:
+            holds.add(ref(hold, holds.discard))
         return hold
 
     cdef stop_watching(self):
         if self.options.interrupt is not None:
             self.options.interrupt.waiting.pop(self, None)
+        if self.target.client.acquiring is not None:
+            self.target.client.acquiring.pop(self, None)
 
     cpdef abandon(self):
         Call.abandon(self)

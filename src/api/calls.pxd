@@ -7,7 +7,7 @@ from fastlock._core.engine.door.terms cimport Request, Verb
 from fastlock._core.engine.door.calls cimport Answer, Caller
 from fastlock._core.runtime.waiter cimport EngineHandle, Waiter
 from fastlock._core.runtime.job cimport Job
-from fastlock._core.api.target cimport ClientCore, KeyTarget
+from fastlock._core.api.target cimport KeyTarget
 
 
 cdef class Call(Job):
@@ -23,6 +23,10 @@ cdef class Call(Job):
     cdef bint collect(self) except -1
     cdef void withdraw(self) noexcept
     cdef object failure(self, str name)
+
+    # Give up and raise if the target's client is a closed copy, of which the engine knows nothing.
+    @cython.final
+    cdef int refuse_if_closed(self, KeyTarget target) except -1
 
 
 # Ask about a lock, break it, or release somebody else's field. The result is the script's answer.
@@ -46,9 +50,3 @@ cdef class Promise(Job):
 cdef class Pause(Call):
     cdef int64_t until_ns
     cdef KeyTarget awaited  # None, or a lock of that client, for which this counts as a wait.
-
-
-@cython.final
-cdef class Close(Call):
-    cdef ClientCore client
-    cdef bint releases_holds

@@ -2,15 +2,13 @@ cimport cython
 
 from fastlock._core.base.platform cimport deallocate
 from fastlock._core.engine.door.terms cimport (
-    AWAIT_CLOSE, CALLING, COUNT_FREE, DONE, FORCE, INSPECT, PAUSE, RELEASE, RESIZE,
-    current_thread_role,
+    COUNT_FREE, DONE, FORCE, INSPECT, PAUSE, RELEASE, RESIZE,
 )
 from fastlock._core.engine.door.lifecycle cimport timeout_ns_of
 from fastlock._core.engine.door.calls cimport (
     Text, collect_answer, stage_query, stage_wait, withdraw_request,
 )
-
-import sys
+from fastlock._core.api.target cimport ClientCore
 
 from fastlock._errors import ClientClosed, failure_of
 
@@ -50,6 +48,13 @@ cdef class Call(Job):
         timeout_s = timeout_ns_of(self.handle.engine) / 1e9
         return failure_of((<object>self.answer.outcome).name, name, self.problem, timeout_s)
 
+    @cython.final
+    cdef int refuse_if_closed(self, KeyTarget target) except -1:
+        if target.client.closed_in is self.handle:
+            self.abandon()
+            raise failure_of("CLOSED", target.name, None, 0)
+        return 0
+
 
 @cython.final
 cdef class Query(Call):
@@ -64,6 +69,7 @@ cdef class Query(Call):
     cdef bint advance(self, Waiter waiter) except -1:
         if self.request == NULL:
             self.handle = self.target.client.session()
+            self.refuse_if_closed(self.target)
             self.request = stage_query(
                 self.handle.engine, self.use(waiter), &self.target.lock, self.verb,
                 self.fingerprint, Text(self.field, len(self.field)), NULL,
@@ -102,27 +108,5 @@ cdef class Pause(Call):
                 self.handle.engine, self.use(waiter), PAUSE, self.until_ns,
                 NULL if self.awaited is None else &self.awaited.lock,
             )
-            return False
-        return self.collect()
-
-
-@cython.final
-cdef class Close(Call):
-    def __cinit__(self, ClientCore client not None, bint releases_holds=False):
-        self.client = client
-        self.releases_holds = releases_holds
-
-    cdef bint only_gives_up(self) noexcept:
-        return True
-
-    cdef bint advance(self, Waiter waiter) except -1:
-        if sys.is_finalizing():  # The supervisor, which would answer, can no longer run.
-            return True
-        if self.request == NULL:
-            self.handle = self.client.session()
-            self.handle.begin_closing(self.releases_holds)
-            if current_thread_role() != CALLING:
-                return True
-            self.request = stage_wait(self.handle.engine, self.use(waiter), AWAIT_CLOSE, 0, NULL)
             return False
         return self.collect()

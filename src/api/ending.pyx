@@ -46,7 +46,7 @@ cdef class Detach(LeaseCall):
         elif grant_depth(hold.grant) > 1:
             problem = "it has been re-entered, so release the other holds first"
         elif kind.other_side is not None and (<Session>self.handle).registry.top(
-            hold.owner, (hold.name, kind.other_side)
+            hold.owner, hold.client.registry_key(hold.name, kind.other_side)
         ) is not None:
             problem = "its owner has the read lock too, so release that first"
         else:

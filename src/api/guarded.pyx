@@ -167,6 +167,7 @@ cdef class Read(Call):
     cdef bint advance(self, Waiter waiter) except -1:
         if self.request == NULL:
             self.handle = self.target.client.session()
+            self.refuse_if_closed(self.target)
             self.request = stage_query(
                 self.handle.engine, self.use(waiter), &self.target.lock, READ, 0, Text(NULL, 0),
                 self.command.take(),

@@ -11,6 +11,8 @@ from fastlock._core.api.release cimport Extend, Release, discard, enter_block, e
 from fastlock._core.api.guarded cimport run_commands
 from fastlock._core.api.ending cimport AwaitEnd, Detach
 
+from fastlock._core.runtime.tasks import refuse_trio
+
 
 cdef BaseHold make_hold(Target target, Session session, AcquireOptions options):
     cdef BaseHold hold
@@ -132,6 +134,7 @@ cdef class AsyncHold(BaseHold):
         return run_awaited(job)
 
     async def __aenter__(self):
+        refuse_trio()
         self.enter_async(running_task(), False)
         self.record_block(calling_frame())
         return self

@@ -1,6 +1,6 @@
 cimport cython
 
-from fastlock._core.engine.door.terms cimport LOST
+from fastlock._core.engine.door.terms cimport LOCK_LOSSES_CLOSED, LOST
 from fastlock._core.engine.door.grants cimport grant_loss, grant_remaining_ns, grant_state
 from fastlock._core.api.levels cimport unlink_level
 from fastlock._core.api.session cimport LOSS_REASONS, Session
@@ -32,6 +32,12 @@ cdef class Extras:
 cdef class BaseHold(Level):
     def __init__(self, *args, **kwargs):
         raise TypeError("a hold comes from lock() or try_lock()")
+
+    def __reduce__(self):
+        raise TypeError(
+            "a Hold cannot be pickled or copied, since only this process renews it: to pass lock "
+            f"{self.name!r} on, send the ticket from hold.detach(lease=...), for client.adopt"
+        )
 
     cdef Extras get_extras(self):
         cdef Extras extras
@@ -136,7 +142,8 @@ cdef class BaseHold(Level):
         if self.grant != NULL:
             if not self.lost and grant_state(self.grant) != LOST:
                 return NotOwner(f"this hold of lock {self.name!r} is being released")
-            reason = LOSS_REASONS.get(grant_loss(self.grant))
+            is_closed = self.client.closed_in is self.handle
+            reason = LOSS_REASONS.get(LOCK_LOSSES_CLOSED if is_closed else grant_loss(self.grant))
         return LockLost(f"lock {self.name!r} was lost: {reason}")
 
     @property

@@ -10,6 +10,8 @@ from fastlock._core.api.target cimport refuse_second_init, uninitialised_error
 from fastlock._core.api.release cimport exit_job
 from fastlock._core.api.tracing cimport acquire_job
 
+import copyreg
+
 from fastlock._errors import NotOwner
 
 
@@ -60,6 +62,17 @@ cdef class BaseLock:
         target = self.get_target()
         fenced = ", fenced" if getattr(target, "fenced", False) else ""
         return f"<{type(self).__name__} {target.name!r} ({target.kind_name}{fenced})>"
+
+    def __reduce__(self):
+        """Even a shallow copy has a target of its own, which knows of one lock object only."""
+        state = self.get_target().__reduce__(), getattr(self, "__dict__", None)
+        return copyreg.__newobj__, (type(self),), state
+
+    def __setstate__(self, state):
+        (target_class, arguments), attributes = state
+        BaseLock.__init__(self, target_class(*arguments))
+        if attributes:
+            self.__dict__.update(attributes)
 
     cdef Release unlock_job(self):
         cdef Release job = Release.__new__(Release)

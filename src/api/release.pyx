@@ -3,8 +3,9 @@ cimport cython
 from fastlock._core.engine.door.terms cimport DONE, EXTEND, GONE, LOST, RELEASE
 from fastlock._core.engine.door.calls cimport stage_on_grant
 from fastlock._core.engine.door.grants cimport grant_state
+from fastlock._core.api.self_waits cimport not_owner_error
 
-from fastlock._errors import FastlockError, LockLost, NotOwner
+from fastlock._errors import FastlockError, LockLost
 
 
 @cython.no_gc_clear
@@ -61,7 +62,7 @@ cdef class Release(HoldCall):
             registry = self.target.client.session().registry
             self.hold = <BaseHold>registry.latest(self.owner, self.target.key)
             if self.hold is None:
-                raise NotOwner(f"lock {self.target.name!r} is not held by the caller")
+                raise not_owner_error(self.target, self.owner)
         cdef BaseHold hold = self.hold
         self.handle = hold.handle
         if hold.handle.is_inherited() and not self.ends_block:

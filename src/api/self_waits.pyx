@@ -4,12 +4,12 @@ from fastlock._core.base.platform cimport NEVER, clock_ns
 from fastlock._core.base.buffer cimport Buffer, buffer_free
 from fastlock._core.engine.door.grants cimport grant_acquired_ns, put_holding_levels
 from fastlock._core.runtime.cpython cimport calling_frame
-from fastlock._core.runtime.owner cimport Owner, current_owner, running_task
+from fastlock._core.runtime.owner cimport current_owner, running_task
 from fastlock._core.api.levels cimport Level
 from fastlock._core.api.session cimport running_sessions
 from fastlock._core.api.hold cimport BaseHold
 
-from fastlock._errors import FastlockError
+from fastlock._errors import FastlockError, NotOwner
 from fastlock._base.log import log
 
 cdef enum:
@@ -22,7 +22,7 @@ cdef refuse_wait_on_own_hold(KeyTarget target, Session session, AcquireOptions o
     if not target.kind.record.is_shared:
         refuse_wait_on_stack(session.registry.top(options.owner, target.key), options)
     if target.kind.other_side is not None:
-        other_key = (target.name, target.kind.other_side)
+        other_key = target.client.registry_key(target.name, target.kind.other_side)
         refuse_wait_on_stack(session.registry.top(options.owner, other_key), options)
 
 
@@ -103,6 +103,31 @@ cdef review_long_wait(KeyTarget target, AcquireOptions options, int64_t stored_p
         )
 
 
+cdef str other_owner_of(Target target, Owner caller):
+    cdef BaseHold hold
+    for hold in target.open_holds():
+        if hold.owner is not caller and hold.remaining_ns() > 0:
+            return hold.owner.describe()
+    # The registry forgets an owner that has ended, but the engine still has its grant.
+    cdef Holders holders = local_holders(
+        target if isinstance(target, KeyTarget) else target.first_key()
+    )
+    if holders.owner is not None and holders.owner is not caller:
+        return holders.owner.describe()
+    return "its Hold is gone, so it is left to expire" if holders.has_abandoned else None
+
+
+cdef object not_owner_error(Target target, Owner caller):
+    problem = f"lock {target.name!r} is not held by the caller"
+    if (other := other_owner_of(target, caller)) is None:
+        return NotOwner(problem)
+    return NotOwner(
+        f"{problem}, but by another owner in this process ({other}). Each thread, task and context "
+        "is an owner, as a notebook's cell can be: keep the Hold that lock() returns, and call "
+        "hold.unlock(), which any owner may"
+    )
+
+
 @cython.final
 @cython.internal
 cdef class Holders:
@@ -111,6 +136,7 @@ cdef class Holders:
     cdef Owner owner  # This and the next two describe the last one found, as a rule the outermost.
     cdef object frame
     cdef int64_t acquired_ns
+    cdef bint has_abandoned  # A grant with no open hold.
 
     cdef add(self, BaseHold hold):
         self.acquired_ns = grant_acquired_ns(hold.grant)
@@ -136,6 +162,7 @@ cdef Holders local_holders(KeyTarget target):
         put_holding_levels(session.engine, &target.lock, &found)
         for index in range(found.size // sizeof(void*)):  # Nothing in this loop can run Python.
             level = (<void**>found.data)[index]
+            holders.has_abandoned |= level == NULL
             while level != NULL:
                 holders.add(<BaseHold>level)
                 level = (<BaseHold>level).next_level

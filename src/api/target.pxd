@@ -18,8 +18,13 @@ cdef object uninitialised_error(object instance)
 
 # The part of a client that the hot path needs. Holds keep it alive; its session does not.
 cdef class ClientCore:
-    cdef readonly str _place  # The server and database, for display and comparison.
+    cdef str place  # The server and database, for display and comparison.
     cdef Session started
+    # The next four are None except in a copy, which starts no session: see api/closing.
+    cdef readonly ClientCore _lender  # Whose session it uses.
+    cdef Session closed_in  # So that, like any client, it is open again in a forked child.
+    cdef dict acquiring  # The Waiter of each acquire that is under way.
+    cdef set holds  # Weak references. The registry lacks the holds whose owners have ended.
     cdef dict start_locks  # By fork generation, since a parent's may be held for ever.
     cdef int64_t max_hold_ns
     cdef bytes prefix
@@ -32,6 +37,8 @@ cdef class ClientCore:
     # The lock belongs to a real thread, so no greenlet, finalizer or signal handler can wait for
     # the thread that it runs on. One that comes in midway starts a session of its own.
     cdef start_once(self)
+    # What the registry files a hold under. Copies share a registry, but none owns another's holds.
+    cdef tuple registry_key(self, str name, str kind_name)
     cpdef int _group_of(self, str name) except -1
 
 

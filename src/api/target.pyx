@@ -39,24 +39,34 @@ cdef object uninitialised_error(object instance):
 
 
 cdef class ClientCore:
-    def __init__(self, bytes prefix, tuple groups, int64_t max_hold_ns):
+    def __init__(self, bytes prefix, tuple groups, int64_t max_hold_ns, ClientCore lender=None):
         refuse_second_init(self, self.start_locks is not None)
+        if lender is not None:
+            self.acquiring = {}
+            self.holds = set()
+            self._lender = lender
         self.start_locks = {}
         self.max_hold_ns = max_hold_ns
         self.prefix = prefix
         self.groups = tuple([(group, group + ":") for group in groups])
+
+    @property
+    def _place(self):
+        return self.place if self._lender is None else self._lender.place
 
     def _session(self):
         return self.session()
 
     cdef Session session(self):
         if not self.has_session():
+            if self._lender is not None:
+                return self._lender.session()
             self.start_once()
         return self.started
 
     def _swap_session(self, str place, Session session):
         """Returns the one that it had. With None, the next call starts one."""
-        self._place = place
+        self.place = place
         session, self.started = self.started, session
         return session
 
@@ -79,8 +89,11 @@ cdef class ClientCore:
                 if self.has_session():
                     session.begin_closing()
                 else:
-                    session.place = self._place
+                    session.place = self.place
                     self.started = session
+
+    cdef tuple registry_key(self, str name, str kind_name):
+        return (name, kind_name) if self._lender is None else (name, kind_name, id(self))
 
     cpdef int _group_of(self, str name) except -1:
         for index, (group, stem) in enumerate(self.groups or (), 1):
@@ -143,7 +156,9 @@ cdef class KeyTarget(Target):
         self.client = client
         self.name = self.key = name
         if kind.other_side is not None or kind.record.has_permits:
-            self.key = (name, kind.name)
+            self.key = client.registry_key(name, kind.name)
+        elif client._lender is not None:
+            self.key = client.registry_key(name, None)
         self.kind = kind
         self.reentrant = reentrant
         self.lock.kind = kind.record
@@ -151,6 +166,12 @@ cdef class KeyTarget(Target):
 
     def __dealloc__(self):
         deallocate(self.lock.name)
+
+    def __reduce__(self):
+        return type(self), (
+            self.client, self.name, self.kind, self.reentrant, self.lock.is_fenced,
+            self.lock.token_ttl_ms, self.stripe, self.lock.permits, self.lock.idle_ttl_ms,
+        )
 
     def count_as(self, str name not None):
         """Its metrics go to the group of that name, in place of its own."""

@@ -5,17 +5,33 @@ from cpython.ref cimport Py_INCREF
 from fastlock._core.runtime.cpython cimport (
     PYGEN_ERROR, PYGEN_NEXT, PYGEN_RETURN, PySendResult, asyncio_module, resume_by, running_context,
 )
-from fastlock._core.runtime.owner cimport Resumption, forget_resumption, resumption
+from fastlock._core.runtime.owner cimport (
+    Resumption, forget_resumption, loaded_modules, resumption, running_task,
+)
 from fastlock._core.runtime.notifier cimport LoopNotifier
 
 import warnings
 from contextvars import Context
 from weakref import WeakValueDictionary, ref
 
-from fastlock._errors import LockTimeout
+from fastlock._errors import FastlockError, LockTimeout
 
 cdef object notifiers = WeakValueDictionary()  # By id(loop). The loop's reader keeps each alive.
 cdef object latest_notifier_ref = None
+
+
+def refuse_trio():
+    """Raises in a task of Trio's, unless that runs an asyncio task."""
+    if "trio" not in loaded_modules or running_task() is not None:
+        return
+    try:
+        loaded_modules["trio"].lowlevel.current_task()
+    except (AttributeError, RuntimeError):  # It is still being imported, or is not running here.
+        return
+    raise FastlockError(
+        "fastlock.asyncio cannot be awaited under Trio: run on asyncio, which AnyIO can too, or "
+        "use fastlock.Client inside trio.to_thread.run_sync"
+    )
 
 
 cdef LoopNotifier notifier_of_running_loop():
@@ -124,6 +140,8 @@ cdef class Operation:
         # A loop of local refusals must let the holder run.
         cdef bint must_yield = first and not self.job.is_release()
         try:
+            if first and "trio" in loaded_modules and running_task() is None:
+                refuse_trio()
             if self.refusal is not None:
                 raise self.refusal
             while self.progress != READY and not self.job.advance(waiter):

@@ -5,7 +5,7 @@ import random
 import sys
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 from zlib import crc32
 
@@ -136,6 +136,9 @@ class BaseStripedLock(Generic[LockT]):
 
     def __repr__(self) -> str:
         return f"<StripedLock {self.name!r} ({self.stripes} stripes)>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._client, self.name, self.stripes, self._lock_class)
 
     def for_key(self, key: "str | bytes | int | UUID") -> LockT:
         """The lock of the key's stripe: the CRC-32 of its text, modulo `stripes`."""
