@@ -1,6 +1,8 @@
 """Builds each src/**/*.pyx as a module of its own under fastlock._core."""
 
 import os
+import shlex
+import sys
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -44,13 +46,15 @@ class BuildCore(build_ext):
 def build(sources: dict[str, str]) -> None:
     """Run setuptools on these Cython files, by their modules' names."""
     headers = sorted(SOURCES.rglob("*.h"))
+    # These follow the interpreter's flags and CFLAGS, so CFLAGS is repeated to have the last word.
+    flags = ["-O3", "-g1", "-fno-plt", "-pthread", *shlex.split(os.environ.get("CFLAGS", ""))]
     extensions = [
         Extension(
             name,
             [source],
             include_dirs=[str(header.parent) for header in headers],
             depends=[*map(str, headers)],
-            extra_compile_args=["-O3", "-g1", "-fno-plt", "-pthread"],
+            extra_compile_args=flags,
             extra_link_args=["-pthread"],
         )
         for name, source in sources.items()
@@ -66,6 +70,11 @@ def build(sources: dict[str, str]) -> None:
 
 
 if __name__ == "__main__":  # The tests and Cython's worker processes import this file.
+    if sys.platform == "win32":
+        sys.exit(
+            "fastlock does not run on Windows itself. Install it in WSL, the Windows Subsystem "
+            "for Linux: https://learn.microsoft.com/windows/wsl/install"
+        )
     build(
         {
             ".".join([PACKAGE, *path.relative_to(SOURCES).with_suffix("").parts]): str(path)

@@ -10,7 +10,14 @@
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
-#ifdef __linux__
+
+/* FASTLOCK_PORTABLE makes Linux take the branches of other systems, so that they can be tested.
+   MSG_NOSIGNAL stays, since Linux has no SO_NOSIGPIPE to take its place. */
+#ifdef FASTLOCK_PORTABLE
+#undef CLOCK_BOOTTIME
+#undef POLLRDHUP
+#elif defined(__linux__)
+#define USES_LINUX
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #endif
@@ -46,7 +53,7 @@ static inline uint32_t random_bits(void) {
 }
 
 static inline int current_processor(void) {
-#ifdef __linux__
+#ifdef USES_LINUX
     return sched_getcpu();
 #else
     return 0;
@@ -55,7 +62,7 @@ static inline int current_processor(void) {
 
 /* A pollable flag: fds[0] turns readable once fds[1] is written. The two may be one descriptor. */
 static inline int pollable_open(int fds[2]) {
-#ifdef __linux__
+#ifdef USES_LINUX
     fds[0] = fds[1] = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     return fds[0] < 0 ? -1 : 0;
 #else
@@ -80,7 +87,7 @@ static inline void pollable_clear(int *fds) {
 
 /* A descriptor that is readable while one that it watches is; -1 where there is none. */
 static inline int watcher_open(void) {
-#ifdef __linux__
+#ifdef USES_LINUX
     return epoll_create1(EPOLL_CLOEXEC);
 #else
     return -1;
@@ -89,7 +96,7 @@ static inline int watcher_open(void) {
 
 /* With `once`, until watcher_take has reported it. Closing `fd` ends the watch. */
 static inline int watcher_add(int watcher_fd, int fd, int once) {
-#ifdef __linux__
+#ifdef USES_LINUX
     struct epoll_event event = {EPOLLIN | (once ? EPOLLONESHOT : 0), {.fd = fd}};
     return epoll_ctl(watcher_fd, EPOLL_CTL_MOD, fd, &event) == 0 ||
            epoll_ctl(watcher_fd, EPOLL_CTL_ADD, fd, &event) == 0;
@@ -103,7 +110,7 @@ static inline int watcher_add(int watcher_fd, int fd, int once) {
 /* Puts the readable ones in `fds`, and returns their number. It does not wait. */
 static inline int watcher_take(int watcher_fd, int fds[MAX_READY_FDS]) {
     int count = 0;
-#ifdef __linux__
+#ifdef USES_LINUX
     struct epoll_event events[MAX_READY_FDS];
     count = epoll_wait(watcher_fd, events, MAX_READY_FDS, 0);
     for (int index = 0; index < count; index++) fds[index] = events[index].data.fd;
@@ -114,7 +121,7 @@ static inline int watcher_take(int watcher_fd, int fds[MAX_READY_FDS]) {
 /* Lets a socket's recv wait for so long, which costs less than a poll before it. Every other call
    must then pass MSG_DONTWAIT, which only Linux honours throughout. */
 static inline int let_receive_wait(int fd, int timeout_ms) {
-#ifdef __linux__
+#ifdef USES_LINUX
     struct timeval timeout = {timeout_ms / 1000, timeout_ms % 1000 * 1000};
     return setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) == 0 &&
            fcntl(fd, F_SETFL, 0) == 0;
@@ -127,7 +134,7 @@ static inline int let_receive_wait(int fd, int timeout_ms) {
 static inline void mutex_init(pthread_mutex_t *mutex) {
     pthread_mutexattr_t attributes;
     pthread_mutexattr_init(&attributes);
-#ifdef __GLIBC__
+#if defined(USES_LINUX) && defined(__GLIBC__)
     pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
 #endif
     pthread_mutex_init(mutex, &attributes);
@@ -142,6 +149,14 @@ static inline int thread_start(pthread_t *thread, void *(*body)(void *), void *a
     int error = pthread_create(thread, NULL, body, argument);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return error;
+}
+
+/* macOS sends SIGPIPE to the process, past the writer's mask, unless the socket has this option. */
+static inline void forgo_sigpipe(int fd) {
+#ifdef SO_NOSIGPIPE
+    int on = 1;
+    setsockopt(fd, SOL_SOCKET, SO_NOSIGPIPE, &on, sizeof on);
+#endif
 }
 
 /* Around a write that cannot pass MSG_NOSIGNAL. If it has failed, its SIGPIPE is discarded. */

@@ -31,6 +31,7 @@ cdef extern from "platform.h" nogil:
     bint let_receive_wait(int fd, int timeout_ms)
     void mutex_init(pthread_mutex_t* mutex)
     int thread_start(pthread_t* thread, void* (*body)(void*) noexcept nogil, void* argument)
+    void forgo_sigpipe(int fd)
     void hold_back_sigpipe(sigset_t* previous)
     void restore_sigpipe(sigset_t* previous, bint has_failed)
     bint atomic_replace(int64_t* number, int64_t expected, int64_t value)

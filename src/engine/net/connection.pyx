@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from fastlock._core.base.platform cimport MS, POLLIN, let_receive_wait, poll, pollfd
+from fastlock._core.base.platform cimport MS, POLLIN, forgo_sigpipe, let_receive_wait, poll, pollfd
 from fastlock._core.base.fork cimport keep_from_children
 from fastlock._core.base.list cimport (
     ListNode, list_append, list_extend, list_first, list_move, list_remove,
@@ -80,6 +80,7 @@ cdef void exchange(Engine* engine, Connection* conn, int steps) noexcept nogil:
 
 cdef void connection_attach(Engine* engine, Connection* conn, int fd, void* tls) noexcept nogil:
     keep_from_children(fd)
+    forgo_sigpipe(fd)
     conn.fd = fd
     conn.tls = tls
     conn.can_wait = tls == NULL and let_receive_wait(fd, LONE_WAIT_MS)
