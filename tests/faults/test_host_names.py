@@ -11,6 +11,7 @@ from tests.faults.tools import PATIENCE_S, eventually_lock
 from tests.support.cluster import Cluster
 from tests.support.observing import figure
 from tests.support.replication import ask
+from tests.support.tools import require_address
 from tests.support.waiting import wait_until
 
 NAME = "locks.invalid"
@@ -45,13 +46,15 @@ def resolver(monkeypatch):
     return socket.getaddrinfo
 
 
-BOTH_ADDRESSES = ("--bind", "127.0.0.1", "127.0.0.2")
+def both_addresses():
+    require_address("127.0.0.2")
+    return "--bind", "127.0.0.1", "127.0.0.2"
 
 
 @pytest.mark.parametrize("info", ["allowed", "refused"])
 def test_a_client_follows_the_name_and_its_holder_is_told(info, server, resolver, connect):
     told = threading.Event()
-    with RedisServer(*BOTH_ADDRESSES) as new:
+    with RedisServer(*both_addresses()) as new:
         for one in (server, new) if info == "refused" else ():
             ask(one, "ACL", "SETUSER", "default", "-info")
         resolver.point_at(("127.0.0.1", server.port))
@@ -64,7 +67,7 @@ def test_a_client_follows_the_name_and_its_holder_is_told(info, server, resolver
 
 
 def test_answers_in_turn_or_none_cause_no_churn(resolver, connect):
-    with RedisServer(*BOTH_ADDRESSES) as server:
+    with RedisServer(*both_addresses()) as server:
         places = ("127.0.0.1", server.port), ("127.0.0.2", server.port)
         resolver.point_at(places[0])
         client = connect(f"redis://{NAME}", watchdog_lease=1.2)
@@ -78,7 +81,7 @@ def test_answers_in_turn_or_none_cause_no_churn(resolver, connect):
 
 
 def test_a_seed_name_that_moves_to_a_lone_server_is_followed(resolver, connect):
-    with Cluster() as old, RedisServer(*BOTH_ADDRESSES) as new:
+    with Cluster() as old, RedisServer(*both_addresses()) as new:
         resolver.point_at(("127.0.0.1", old.nodes[0].port))
         client = connect(f"redis://{NAME}", watchdog_lease=3)
         hold = client.get_lock("job").lock(lease=600)
@@ -89,7 +92,7 @@ def test_a_seed_name_that_moves_to_a_lone_server_is_followed(resolver, connect):
 
 
 def test_a_seed_name_that_moves_to_another_cluster_is_followed(resolver, connect):
-    with Cluster() as old, Cluster(*BOTH_ADDRESSES) as new:
+    with Cluster() as old, Cluster(*both_addresses()) as new:
         resolver.point_at(("127.0.0.1", old.nodes[0].port))
         client = connect(f"redis://{NAME}", watchdog_lease=3)
         hold = client.get_lock("job").lock(lease=600)

@@ -1,6 +1,6 @@
 """Proxies that send a script to the shard of its first key.
 
-The cases named "envoy" run the real one, as `ci/matrix envoy` does, and are skipped without it.
+The cases named "envoy" run the real one, as `ci/matrix 3.13` does, and are skipped without it.
 """
 
 import json

@@ -125,6 +125,7 @@ def test_a_hold_is_renewed_until_its_commit_is_really_sent(obstacle, server, con
         assert hold.held
 
 
+@pytest.mark.skipif(not hasattr(os, "waitid"), reason="macOS has os.waitid from Python 3.13")
 def test_nothing_is_sent_into_a_connection_that_was_closed_while_idle(server, admin):
     """As the process resumes, its caller is often quicker than the engine's thread to meet that."""
     source = """

@@ -1,5 +1,6 @@
 import _ssl
 import signal
+import sys
 from queue import Queue
 
 import pytest
@@ -179,6 +180,7 @@ def test_a_broken_connection_raises_no_sigpipe(server):
     assert output_of(source, server.url) == ["False"]
 
 
+@pytest.mark.skipif(sys.platform == "darwin", reason="there a thread's mask does not stop SIGPIPE")
 @pytest.mark.parametrize("deployment", [RedisServer, TlsServer])
 def test_dialling_a_full_server_raises_no_sigpipe(deployment):
     source = """

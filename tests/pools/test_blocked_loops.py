@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import sys
 import time
 
 import pytest
@@ -10,6 +9,7 @@ import pytest
 import fastlock
 from fastlock.compat import AsyncLock, Lock, close
 from tests.support.programs import in_thread
+from tests.support.tools import USES_LINUX
 from tests.support.waiting import wait_until
 
 
@@ -104,7 +104,7 @@ def test_loops_on_several_threads_share_a_client(server):
     asyncio.run(client.close())
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only there does a loop read for itself")
+@pytest.mark.skipif(not USES_LINUX, reason="only on Linux does a loop read for itself")
 def test_a_loop_leaves_no_descriptor_behind(server):
     async def body(client):
         await client.ping()

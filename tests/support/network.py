@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 
-from tests.support.tools import require, unavailable
+from tests.support.tools import require, require_linux, unavailable
 
 _CLONE_NEWNET = 0x40000000
 
@@ -46,6 +46,7 @@ class Network:
 @contextlib.contextmanager
 def private_network():
     """Move this thread, with the threads and processes that it starts, to a new namespace."""
+    require_linux("network namespaces")
     require("ip", "nft")
     libc = ctypes.CDLL(None, use_errno=True)
     with open("/proc/thread-self/ns/net") as original:

@@ -8,10 +8,12 @@ import pytest
 from tests.support.network import private_network
 from tests.support.node import Node
 from tests.support.replication import REPLICATION_OPTIONS, ask, replica_acknowledges
+from tests.support.tools import require_linux
 from tests.support.waiting import wait_until
 
 
 def test_a_partition_is_silent_spares_the_test_and_heals():
+    require_linux("network namespaces")
     original = os.readlink("/proc/thread-self/ns/net")
     with (
         private_network() as network,
