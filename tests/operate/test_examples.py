@@ -114,6 +114,8 @@ def test_a_stale_transfer_cannot_land_between_the_next_ones_read_and_write(
 def test_a_stale_sale_cannot_land_between_the_next_ones_read_and_write(
     example, proxy, rival, admin
 ):
+    pytest.importorskip("psycopg", exc_type=ImportError)
+
     def buy(user):
         sale = example("flash_sale")
 

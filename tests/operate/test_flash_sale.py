@@ -9,12 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import httpx
-import psycopg
 import pytest
 
 from tests.faults.tools import frozen
 from tests.operate.command import running
-from tests.support.postgres import postgres
+from tests.support.postgres import postgres, psycopg
 from tests.support.proxy import Proxy
 from tests.support.sentinel import SentinelSet
 from tests.support.waiting import wait_until

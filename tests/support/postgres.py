@@ -8,11 +8,14 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-import psycopg
+import pytest
 
 from fastlock.testing._server import HOST, claim_port
 from tests.support.tools import unavailable
 from tests.support.waiting import wait_until
+
+# Where it has no binary, as on free-threaded Python, it needs libpq.
+psycopg = pytest.importorskip("psycopg", exc_type=ImportError)
 
 NOBODY = 65534
 
