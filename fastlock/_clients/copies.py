@@ -9,12 +9,13 @@ from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from hashlib import sha256
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from fastlock._core import ClientCore
 from fastlock._topology.address import Endpoint
-from fastlock._topology.settings import Settings
+from fastlock._topology.settings import IDENTITY_BYTES, Settings
 
 # A worker drops or closes each task's copy before the next comes, and must not dial again for it.
 MAX_IDLE_LENDERS = 16
@@ -49,25 +50,30 @@ class Parcel:
     def __reduce__(self) -> tuple[Any, ...]:
         """What has been learnt from the servers stays behind, so a client always pickles alike."""
         address = self.settings.address
-        _refuse_unless_picklable("address_remap", address.remap)
+        _pickled("address_remap", address.remap)
         address = address._replace(
             seeds=tuple(map(_packed, address.seeds)),
             sentinels=tuple(map(_packed, address.sentinels)),
         )
-        return Parcel, (self.settings._replace(address=address, server_ids=set()),)
+        identity = self.settings.identity
+        if provider := address.seeds[0].settings.get("credential_provider"):
+            # Its password can change, and an engine that has the old one could not log in again.
+            login = sha256(_pickled("credential_provider", provider)).digest()
+            identity = identity[:IDENTITY_BYTES] + login
+        settings = self.settings._replace(identity=identity, address=address, server_ids=set())
+        return Parcel, (settings,)
 
 
 def _packed(endpoint: Endpoint) -> Endpoint:
     for name, value in endpoint.settings.items():
-        _refuse_unless_picklable(name, value)
+        _pickled(name, value)
     return replace(endpoint, is_sharded_by_run_id={})
 
 
-def _refuse_unless_picklable(name: str, value: object) -> None:
+def _pickled(name: str, value: object) -> bytes:
     for pickler in (pickle, *filter(None, map(sys.modules.get, BY_VALUE_PICKLERS))):
         with suppress(Exception):  # Its text could quote a password.
-            pickler.dumps(value)
-            return
+            return bytes(pickler.dumps(value))
     raise TypeError(
         f"this fastlock client cannot be pickled, since its {name}, a {type(value).__name__}, "
         "cannot: give it one that can, or make the client in the process that uses it"

@@ -10,7 +10,7 @@ from fastlock._metrics.files import GROUP_NAME_BYTES
 from fastlock._metrics.snapshot import DEFAULT_GROUP
 from fastlock._topology.address import Address
 from fastlock._topology.address_parser import address_of, options_in
-from fastlock._topology.settings import Settings
+from fastlock._topology.settings import IDENTITY_BYTES, Settings
 
 MIN_WATCHDOG_LEASE_S = 0.1
 MAX_REPLICAS = 100
@@ -45,7 +45,7 @@ def _checked(
             raise TypeError(f"{name} must be True or False, not the text {flag!r}")
     lease_ns = duration_ns(watchdog_lease, "watchdog_lease", False, MIN_WATCHDOG_LEASE_S)
     return Settings(
-        identity=os.urandom(16),
+        identity=os.urandom(IDENTITY_BYTES),
         address=address,
         watchdog_lease_ms=lease_ns // 1_000_000,
         max_hold_ns=NEVER_NS if max_hold is None else duration_ns(max_hold, "max_hold", True),

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from fastlock._topology.address import Address
 
+IDENTITY_BYTES = 16
+
 
 class Settings(NamedTuple):
     identity: bytes  # Random. A client passes it to its copies, which share an engine by it.

@@ -27,6 +27,7 @@ cdef class Acquire(Call):
     cdef uint64_t interrupts_before  # How often its Interrupt had been set when it began.
     cdef bint reviewed
     cdef bint is_kept_running  # Its call has returned, so an Interrupt no longer ends it.
+    cdef object __weakref__
 
     cdef bint is_interrupted(self) noexcept
     cdef review(self)

@@ -213,6 +213,8 @@ cdef class Acquire(Call):
             self.waiter.flush()
             renew_uncollected(self.request)
             self.is_kept_running = True
+            if self.target.client.holds is not None:
+                self.target.client.holds.add(ref(self, self.target.client.holds.discard))
             self.stop_watching()
 
     cdef BaseHold new_hold(self):

@@ -23,6 +23,7 @@ cdef class HoldCall(Call):
 cdef class Release(HoldCall):
     cdef Target target  # With `owner`, finds the hold when none is given.
     cdef Owner owner
+    cdef bint leaves_open  # The hold is lost, and its own release is yet to report that.
     cdef bint begun
     cdef bint ends_block  # A forked child passes through its parent's blocks in silence.
     cdef bint quiet  # The body's exception wins.

@@ -83,7 +83,8 @@ cdef class Release(HoldCall):
             self.members = hold.extras.members.release(waiter)
             waiter.wake()  # It may have nothing left to wait for.
             return True
-        hold.close()
+        if not self.leaves_open:
+            hold.close()
         self.request = stage_on_grant(self.handle.engine, self.use(waiter), RELEASE, hold.grant, 0)
         return True
 

@@ -20,11 +20,13 @@ cdef object uninitialised_error(object instance)
 cdef class ClientCore:
     cdef str place  # The server and database, for display and comparison.
     cdef Session started
-    # The next four are None except in a copy, which starts no session: see api/closing.
+    # The next five are None except in a copy, which starts no session: see api/closing.
     cdef readonly ClientCore _lender  # Whose session it uses.
     cdef Session closed_in  # So that, like any client, it is open again in a forked child.
     cdef dict acquiring  # The Waiter of each acquire that is under way.
-    cdef set holds  # Weak references. The registry lacks the holds whose owners have ended.
+    # Weak references, also to a RedLock's late votes. The registry lacks the holds of ended owners.
+    cdef set holds
+    cdef set lost_holds  # Once it is closed, so that unlock() can still report them.
     cdef dict start_locks  # By fork generation, since a parent's may be held for ever.
     cdef int64_t max_hold_ns
     cdef bytes prefix

@@ -44,6 +44,7 @@ cdef class ClientCore:
         if lender is not None:
             self.acquiring = {}
             self.holds = set()
+            self.lost_holds = set()
             self._lender = lender
         self.start_locks = {}
         self.max_hold_ns = max_hold_ns

@@ -3,7 +3,9 @@
 import asyncio
 import copy
 import gc
+import os
 import pickle
+import signal
 import textwrap
 import threading
 import traceback
@@ -365,3 +367,56 @@ def test_functions_of_the_main_module_run_in_a_pool(server, admin, tmp_path, poo
     run = f"import os, sys; os.execv(sys.executable, [sys.executable, {str(script)!r}])"
     assert run_program(run, server.url) == "100"
     assert admin.get("count") == b"100" and dials(admin) < 20
+
+
+@every_kind
+def test_a_closed_copy_reports_its_loss_and_is_then_freed(client, make):
+    duplicate = sent(client)
+    lock = make(duplicate, "job")
+    lock.lock()
+    duplicate.close(release=True)
+    gc.collect()
+    with pytest.raises(LockLost):
+        lock.unlock()
+
+    duplicate = sent(client)
+    make(duplicate, "other").lock()
+    duplicate.close()
+    reference = weakref.ref(duplicate)
+    del duplicate
+    gc.collect()
+    assert reference() is None
+
+
+def test_a_copy_logs_in_with_a_rotated_password(server, connect, admin):
+    admin.execute_command("ACL", "SETUSER", "app", "on", ">old", "~*", "&*", "+@all")
+    provider = redis.UsernamePasswordCredentialProvider("app", "old")
+    client = connect(redis.Redis("127.0.0.1", server.port, credential_provider=provider))
+    assert sent(client).ping()
+    admin.execute_command("ACL", "SETUSER", "app", "resetpass", ">new")
+    admin.execute_command("CLIENT", "KILL", "USER", "app")
+    provider.password = "new"
+    assert sent(client).ping()
+    admin.acl_deluser("app")
+
+
+def test_closing_a_copy_gives_back_its_late_vote(connect):
+    with RedisServer() as a, RedisServer() as b, RedisServer() as slow, slow.redis() as admin:
+        copies = [sent(connect(one.url, timeout=20)) for one in (a, b, slow)]
+        copies[2].get_lock("warm").lock().unlock()
+        pid = admin.info()["process_id"]
+        os.kill(pid, signal.SIGSTOP)
+        hold = fastlock.RedLock("job", copies).lock()
+        os.kill(pid, signal.SIGCONT)
+        wait_until(lambda: admin.exists("job"))
+        copies[2].close(release=True)
+        wait_until(lambda: not admin.exists("job"))
+        assert hold.held
+
+
+def test_a_block_whose_copy_is_closed_ends_in_lock_lost(client, admin):
+    duplicate = sent(client)
+    lock = duplicate.get_lock("job")
+    with pytest.raises(LockLost), lock, lock:
+        duplicate.close(release=True)
+        assert not admin.exists("job")
