@@ -7,7 +7,7 @@ import fastlock
 
 PACKAGE = Path(fastlock.__file__).parent
 IMPORTED_BY_CORE = """asyncio collections contextlib contextvars copyreg datetime functools hiredis
-    importlib itertools mmap numbers os sys threading warnings weakref _thread fastlock._errors
+    importlib itertools mmap numbers os sys threading warnings weakref _ssl _thread fastlock._errors
     fastlock._base.commands fastlock._base.log fastlock._base.ticket""".split()  # noqa: SIM905
 IMPORTED_ON_DEMAND = ["fastlock.compat", "fastlock._kinds.census"]
 

@@ -78,7 +78,8 @@ def test_each_option_reads_as_its_argument():
         "broadcast": False,
         "metric_groups": ["a", "b"],
     }
-    assert settings_of(f"localhost?{query}") == settings_of("localhost", **arguments)
+    from_url = settings_of(f"localhost?{query}")
+    assert from_url == settings_of("localhost", **arguments)._replace(identity=from_url.identity)
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,8 @@ def test_a_default_build_takes_each_kind_of_lock(server, tmp_path):
     build = subprocess.run(
         [sys.executable, "-m", "PyInstaller", "app.py"], env=environment, **captured
     )
+    if "ERROR: Python shared library" in build.stderr:
+        pytest.skip("PyInstaller needs a shared libpython, which this Python lacks")
     assert build.returncode == 0, build.stderr[-4000:]
 
     run = subprocess.run(["dist/app/app"], env={"FASTLOCK_URL": server.url}, **captured)
