@@ -1,14 +1,15 @@
 import asyncio
 import contextvars
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from typing import Annotated
 
 import greenlet
 import httpx
 import pytest
 from fastapi import Depends, FastAPI
+from fastapi.concurrency import run_in_threadpool
 
 from fastlock import LockLost, NotOwner
 from tests.support.observing import figure
@@ -88,16 +89,21 @@ def test_a_fastapi_dependency_is_entered_and_left_on_different_threads(server, c
     lock, app = client.get_lock("name"), FastAPI()
     state = {"count": 0, "moved": 0}
 
-    def locked():
-        entered_on = threading.get_ident()
-        with lock:
-            yield
-            state["moved"] += threading.get_ident() != entered_on
+    blockers = []
 
-    @app.get("/", dependencies=[Depends(locked)])
-    def increment():
+    def locked():
+        entered_on, has_left = threading.get_ident(), threading.Event()
+        with lock:
+            yield has_left
+            state["moved"] += threading.get_ident() != entered_on
+            has_left.set()
+
+    @app.get("/")
+    async def increment(has_left: Annotated[threading.Event, Depends(locked)]):
+        # This takes the pool's idle thread, which would otherwise also run the block's end.
+        blockers.append(asyncio.create_task(run_in_threadpool(has_left.wait)))
         count = state["count"]
-        time.sleep(0.001)
+        await asyncio.sleep(0.001)
         state["count"] = count + 1
 
     async def main():
@@ -106,6 +112,7 @@ def test_a_fastapi_dependency_is_entered_and_left_on_different_threads(server, c
             for _ in range(5):  # Fewer at once than the pool has threads.
                 for response in await asyncio.gather(*(http.get("/") for _ in range(20))):
                     response.raise_for_status()
+            await asyncio.gather(*blockers)
 
     asyncio.run(main())
     assert state["count"] == 100
