@@ -387,13 +387,15 @@ def test_a_forked_child_has_no_items(server):
 
 
 def test_a_wait_is_bounded_when_a_free_lock_cannot_be_won(side, rival, admin):
+    if int(admin.info("server")["redis_version"].split(".")[0]) < 7:
+        pytest.skip("min-replicas-to-write does not stop a script before Redis 7")
     double = side.batched(recording([]))
     rival.get_lock("job").lock(lease=60)
     [endless] = line_up(side, double, [1])
     wait_for_waiters(side.client)
-    admin.pipeline().delete("job").config_set("maxmemory", 1).execute()
+    admin.pipeline().delete("job").config_set("min-replicas-to-write", 1).execute()
     assert isinstance(side.start(double, "job", 2, wait=0.1).exception(PATIENCE_S), Unavailable)
-    admin.config_set("maxmemory", 0)
+    admin.config_set("min-replicas-to-write", 0)
     assert endless.result(PATIENCE_S) == 2
 
 
