@@ -259,6 +259,8 @@ def test_with_openssl_built_in_a_handlers_exception_is_never_lost(server, error)
             sys.exit("the exception was lost")
         except {error}:
             pass
+    if sys.version_info[:2] == (3, 14):  # There a signal can come between __enter__ and the block.
+        lock.force_unlock()
     print(bool(fastlock.Client(sys.argv[1]).get_lock("job").try_lock(wait=20)))
     """
     assert output_of(source, server.url) == ["True"]

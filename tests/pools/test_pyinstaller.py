@@ -49,7 +49,9 @@ def test_a_default_build_takes_each_kind_of_lock(server, tmp_path):
     assert build.returncode == 0, build.stderr[-4000:]
 
     run = subprocess.run(["dist/app/app"], env={"FASTLOCK_URL": server.url}, **captured)
-    assert (run.stdout, run.stderr) == ("locked\n", "")
+    # A free-threaded Python warns as the GIL is turned on, and a frozen one ignores PYTHON_GIL.
+    errors = [line for line in run.stderr.splitlines() if "lock (GIL) has been enabled" not in line]
+    assert (run.stdout, errors) == ("locked\n", [])
     bundled = set(re.findall(r"\('(\w+)", (tmp_path / "build/app/PYZ-00.toc").read_text()))
     assert "fastlock" in bundled
     assert not bundled & {"celery", "django", "gevent", "prometheus_client", "pytest", "trio"}

@@ -14,6 +14,12 @@ SCRIPTED = "tests/simulation/scripted"
 SEEDS_PER_TEST = 15
 
 
+@pytest.fixture(autouse=True)
+def needs_redis(admin):
+    if "valkey_version" in admin.info("server"):
+        pytest.skip("Valkey's expiries do not follow the virtual clock")
+
+
 def output_of(*arguments, status=0):
     done = run_simulated(*arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode != status:

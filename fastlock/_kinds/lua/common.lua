@@ -111,6 +111,12 @@ local function undeclared_key(prefix, name)
   return prefix .. (name:find('{', 1, true) and name .. '+' or '{' .. name .. '}')
 end
 
+-- With unpaired or empty braces, such a key is in another slot of a Cluster. Valkey 9 then fails the
+-- script's later commands too, even if that error is caught.
+local function splits_slots(name)
+  return mode ~= 'classic' and name:find('[{}]') and not name:find('^[^{]*{[^}]+}')
+end
+
 local function digest_of(field)
   return 1 + tonumber(redis.sha1hex(field):sub(1, 12), 16)
 end
@@ -120,7 +126,7 @@ end
 -- field's digest has to do.
 local function fingerprint_for(op, field)
   local key, time = undeclared_key(FORCE_KEY, op.name), redis.pcall('time')
-  if time.err or type(redis.pcall('exists', op.name, key)) == 'table' then
+  if time.err or splits_slots(op.name) or type(redis.pcall('exists', op.name, key)) == 'table' then
     return digest_of(field)
   end
   local stamp_us, digest = time[1] * 1000000 + time[2], digits(digest_of(field))
