@@ -4,6 +4,7 @@ import asyncio
 import copy
 import functools
 import gc
+import sys
 import weakref
 from types import SimpleNamespace
 from unittest import mock
@@ -381,9 +382,10 @@ def test_a_client_that_is_dropped_is_freed(server):
 
 def test_a_lock_that_is_dropped_is_freed_without_the_collector(admin):
     with admin.lock("job", 60, lock_class=Lock) as lock:
-        local = weakref.ref(lock.local)
+        # A free-threaded Python leaves every threading.local to the collector.
+        freed = weakref.ref(lock if "t" in sys.abiflags else lock.local)
     del lock
-    assert local() is None
+    assert freed() is None
 
 
 def test_a_lock_in_which_nothing_changes_is_inspected_once(admin):

@@ -35,6 +35,8 @@ class Trio:
     def warm_lock(self, **options):
         """One whose clients have connected and loaded their scripts."""
         lock = self.lock(**options)
+        for member in lock._target.members:  # A short timeout may not be enough to connect.
+            wait_until(member.client.ping, 60, ignore=fastlock.Unavailable)
         with lock as hold:
             wait_until(lambda: hold.held and len(hold.members) == 3)
         self.await_votes(0, 0, 0)
