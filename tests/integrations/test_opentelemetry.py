@@ -45,7 +45,7 @@ def test_an_acquire_is_a_span_under_the_callers(sdk, client, rival, admin):
     interrupt.set()
     admin.set("data", 1)
     with sdk.tracer.start_as_current_span("request") as request, client.get_lock("job"):
-        assert rival.get_lock("job").try_lock(wait=0.05) is None
+        assert rival.get_lock("job").try_lock(wait=0.5) is None
         with pytest.raises(fastlock.LockTimeout):
             rival.get_lock("job").lock(wait=0)
         with pytest.raises(fastlock.Interrupted):
