@@ -1,4 +1,4 @@
-"""Checks the layers of docs/architecture.md, in Cython and Python alike.
+"""Checks the layers of docs/contributing/architecture.md, in Cython and Python alike.
 
 A module may use only its own layer and those before it, and no modules may form a cycle. Outside
 engine/, the engine is used only through engine/door/, and none of its fields is touched.

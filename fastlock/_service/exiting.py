@@ -1,6 +1,7 @@
 """What happens to the running engines as the interpreter exits.
 
 This is imported with the package, so that every exit handler of the program's runs before ours.
+One that was registered before that import runs later. It can still lock, though not over TLS.
 """
 
 import atexit

@@ -2,7 +2,11 @@
 
 A proxy may send a script to the shard of its first key, by hash or by prefix, and never answer
 CROSSSLOT. No sample of keys can rule that out. So names share a call only where the other end
-answers for this very connection as one server does, and shows no sign of such a proxy.
+answers for this very connection as one server does, and shows no sign of such a proxy:
+
+- INFO gives a role, and a script with no key runs.
+- HELLO names Redis or Valkey and gives an id. With no HELLO, WAIT or CLIENT GETNAME answers.
+- No probe script, of many with scattered keys, reaches another server. They write nothing.
 """
 
 import os

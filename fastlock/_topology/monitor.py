@@ -1,4 +1,8 @@
-"""Keeps checking that the server which a node's connections lead to is still the one to lock on."""
+"""Keeps checking that the server which a node's connections lead to is still the one to lock on.
+
+A lone address has no voters. So for some leases after a replica has gone, it is dialled afresh each
+second, and followed if it has come to lead to another server.
+"""
 
 import time
 from collections.abc import Callable

@@ -9,7 +9,10 @@ or, failing those, the address tell the two apart. Nothing here does I/O or read
 
 A lease that rests on a confirmation ends with it, but a guarded write must last. Voters go on
 confirming a master that is cut off until their timeout has passed, so a write needs more: a sign
-that the fault is the replica's. Only a second fault can then lose it.
+that the fault is the replica's. Only a second fault can then lose it. Those signs are that the
+voters have heard the master since, that their links to the replica are down, that it is on its
+first sync, or that it is the master which was just replaced. The client does not dial the replica
+itself: that can fail because only the client is cut off, or because the address is private.
 
 Whatever acknowledges is a replica. One that INFO lists with no address or offset is *hidden*. It is
 awaited until a WAIT falls short, and is then missed only if it has been seen to acknowledge.

@@ -11,6 +11,7 @@ def lose(hold_or_lock: BaseHold | BaseLock) -> None:
     """Break a lock on the server, and have its holder find out now instead of at its next check.
 
     Given a lock, it is the holds that its client has of it, in any thread or task, that are lost.
+    Losing a read lock breaks it for all of its readers.
     It is a plain function for the asyncio interface too.
     """
     if isinstance(hold_or_lock, BaseLock):

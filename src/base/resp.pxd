@@ -1,5 +1,6 @@
 # Reads the RESP2 replies that the engine can meet: one value, or one flat array of values.
-# Anything else, and anything larger than a reply of ours can be, is malformed.
+# Anything else, and anything larger than a reply of ours can be, is malformed. hiredis's reader
+# would need the GIL.
 
 from libc.stdint cimport int64_t
 

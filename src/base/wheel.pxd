@@ -1,5 +1,7 @@
 # A hashed timer wheel with one slot per millisecond. Adding and cancelling are O(1). A timer more
 # than a revolution away is looked at once per revolution. Time is always an argument.
+#
+# Unlike a hierarchical wheel, it never has to move a large slot while callers wait.
 
 from libc.stdint cimport int64_t, uint64_t
 

@@ -1,4 +1,4 @@
-# The moves that a request can make. docs/architecture.md has them as a diagram.
+# The moves that a request can make. types.pxd says what each state means.
 
 from fastlock._core.engine.types cimport RETIRED, Request, RequestState
 

@@ -1,4 +1,24 @@
-"""Judges a history. It knows nothing of how the locks work."""
+"""Judges a history. It knows nothing of how the locks work.
+
+These are what it reports, each with what excuses it:
+
+- Two beliefs that overlap, a falling token, or a loss before the promised time: The schedule
+  destroyed that very key. Failovers, partitions and migrations are no excuse.
+- `LockLost` from an outermost release that began with 0.1 s or more to spare: The key was
+  destroyed, or the worker stopped past its lease.
+- The loss of a renewed hold: The key was destroyed, or in its last lease the worker was stopped,
+  its link or master failed, a planned failover took over half a lease, or the process that relays
+  the traffic stood still for a quarter of one.
+- A busy answer for a private name: An acquire of it was delayed in the network, less than a lease
+  ago.
+- A name that is busy for another client half a lease after its release: The same, or its master
+  crashed or was cut off meanwhile.
+- More holders of a semaphore than its permits: The server's data was destroyed.
+- A ledger line from a stale read, one written twice, or one that was refused.
+- A missing ledger line that was acknowledged: The server's data was destroyed. An `OutcomeUnknown`
+  counts as either result.
+- A repeated token, an undocumented error, a key left behind, or a kind that makes no progress.
+"""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field

@@ -1,4 +1,7 @@
-"""fastlock and real Redisson on the same locks. Run with -s to see the wake-up times."""
+"""fastlock and real Redisson on the same locks. Run with -s to see the wake-up times.
+
+They need Java and Maven, which fetches each version of Redisson from Maven Central.
+"""
 
 import itertools
 import re

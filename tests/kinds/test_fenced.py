@@ -130,7 +130,9 @@ def test_a_full_server_refuses_new_holders_and_lets_the_old_one_go(fenced, clien
 def test_the_manuals_recipe_loses_no_deposit_in_any_order(client, stale_steps, next_steps):
     """The stale holder is paused after so many statements, and wakes after so many of the next
     holder's. With 2 of each, its write lands between the other's read and write."""
-    (recipe,) = [one for one in examples_in(ROOT / "docs/choosing.md") if "fenced=True" in one]
+    (recipe,) = [
+        one for one in examples_in(ROOT / "docs/guides/payments.md") if "fenced=True" in one
+    ]
     manual = {"client": client, "fastlock": fastlock}
     exec(recipe.replace('":memory:"', '":memory:", check_same_thread=False'), manual)
     database, turns = manual["db"], {}

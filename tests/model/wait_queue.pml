@@ -11,6 +11,11 @@
  *
  * Attempt numbers are not stored. Sending an attempt marks older entries and offers as outdated,
  * which is all that comparing the numbers would show.
+ *
+ * It is a model, written beside the code and not derived from it. It leaves out re-entry, tokens,
+ * the fair and read/write locks, hand-overs within a process, replicas, clock drift, and which
+ * waiters listen for releases. Each client takes the lock once, a lease is two ticks and a
+ * reservation one, and only one repeated request is in the network at a time.
  */
 #define N 3
 #define NOBODY N

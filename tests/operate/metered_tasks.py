@@ -1,4 +1,4 @@
-"""A Celery application whose main process serves the metrics, as docs/metrics.md has it."""
+"""A Celery application whose main process serves the metrics, as the manual has it."""
 
 import os
 

@@ -56,13 +56,13 @@ def test_losing_what_is_not_held_is_an_error(client, rival):
 
 
 def test_the_manuals_tests_pass_in_a_project_of_their_own(tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/guides/testing.md").read_text())
     (tmp_path / "conftest.py").write_text(blocks[0])
     (tmp_path / "test_mine.py").write_text("\n".join(blocks[1:]))
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     env = environment(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert done.returncode == 0 and "5 passed" in done.stdout, done.stdout
+    assert done.returncode == 0 and "4 passed" in done.stdout, done.stdout
 
 
 def test_the_optional_packages_stay_optional():

@@ -77,7 +77,9 @@ def test_with_asyncio(server, admin):
 
 
 def test_the_manuals_recipe_for_sigterm(server, admin):
-    blocks = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/deployment.md").read_text())
+    blocks = re.findall(
+        r"(?s)```python\n(.*?)```", (ROOT / "docs/guides/production.md").read_text()
+    )
     recipe = next(block for block in blocks if "SIGTERM" in block)
     work = """
 import threading, time

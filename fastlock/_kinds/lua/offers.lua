@@ -8,6 +8,7 @@
 -- An offer has the lease that is in the entry. That is the waiter's whole lease only if it asked
 -- while it was first, since a waiter that freezes then costs the others that lease. Any other gets
 -- a reservation, and must ask for the lock before it enters.
+-- A caller that entered on a reservation's short lease would lose it to a short pause.
 local RESERVATION_MS, RESERVATION_DIGITS = 800, '800'
 local WHOLE_FOR_MS = 250 -- For so long after a waiter has asked.
 local KEEP_MS = '2500' -- The queue's keys outlast the last waiter's attempt by this much.

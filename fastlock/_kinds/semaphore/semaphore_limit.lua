@@ -72,6 +72,7 @@ local function reconcile(op, reply, limit, held)
   elseif op.free + op.held ~= limit then
     record.is_stale = true
     -- Whoever removes a holder also raises the counter, so these went with their key.
+    -- It looks the same if Java removes all of our permits and lowers the limit by as many.
     if op.held == 0 and record.own > 0 and op.free == limit - held then
       op.free = limit
     else

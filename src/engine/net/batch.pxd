@@ -3,6 +3,10 @@
 #     [INFO replication]   call, call, ...   [WAIT]
 #
 # INFO goes first, so that a replica which has appeared is known before any result counts.
+#
+# On a Cluster there is a call for each slot, and behind a proxy one for each name. If a call fails
+# as a whole, its operations are sent again one by one, so that one bad key fails only itself. A
+# hold's commands always have a call of their own.
 
 from fastlock._core.engine.types cimport Connection, Engine
 
