@@ -99,7 +99,8 @@ def test_helper_keys_stay_with_their_lock_though_routed_elsewhere(front, connect
         assert theirs.try_lock() is None
         waiter = start_waiter(rival, theirs)
         hold = client.adopt(first.detach(lease=60), label="adopted")
-        assert theirs.info().holders[0].label == "adopted"
+        # The label is written just after the lock, and the caller does not wait for it.
+        wait_until(lambda theirs=theirs: theirs.info().holders[0].label == "adopted")
         assert "adopted" in call("ls", f"user:{kind}")[1] and not waiter.done()
         hold.unlock()
         with waiter.result(30) as last:
