@@ -4,9 +4,9 @@
 # `present` ones will do for as long as the master is confirmed, and validity then ends with that
 # confirmation. A caller's own writes have no such end, so they also need `confirms_writes`.
 #
-# WAIT tells how many replicas have a write but not which, so every one that acknowledges is awaited,
-# even one that cannot be promoted. While grants are paused no acquire is sent, since others would
-# find its field and be told busy.
+# WAIT tells how many replicas have a write but not which, so every one that acknowledges is
+# awaited, even one that cannot be promoted. While grants are paused no acquire is sent, since
+# others would find its field and be told busy.
 #
 # A release is answered as soon as the master has run it. The engine keeps it until a later WAIT on
 # its connection shows that the replicas have it, and sends it again if the connection ends first.
