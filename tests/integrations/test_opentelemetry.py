@@ -95,8 +95,9 @@ def test_asyncio_and_its_cancellation(sdk, server, rival):
 
 
 def test_a_loss_is_an_event_on_the_callers_span(sdk, client, admin):
-    with sdk.tracer.start_as_current_span("request"):
+    with sdk.tracer.start_as_current_span("request") as request:
         lose(client.get_lock("early").lock())
+        wait_until(lambda: request.events)  # The supervisor's thread may be the one that adds it.
         with pytest.raises(fastlock.LockLost), client.get_lock("at the release"):
             admin.delete("at the release")
     events = sdk.spans("request")[0].events
